@@ -1,0 +1,55 @@
+"""Reading text, and writing files and folders that appear whole or not at all."""
+
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from playhead.base.errors import InputError, nearest
+
+PathLike = str | Path
+
+
+def require_file(path: Path) -> None:
+    if not path.is_file():
+        there = [other.name for other in path.parent.glob("*") if other.is_file()]
+        raise InputError(f"{path}: no such file. {nearest(path.name, there) if there else 'Check the path.'}")
+
+
+def read_text(path: Path) -> str:
+    """A file, perhaps compressed, in UTF-8, UTF-16 or the Western encoding of Windows."""
+    import pyarrow as pa
+    from charset_normalizer import from_bytes
+
+    require_file(path)
+    with pa.input_stream(path) as stream:
+        match = from_bytes(stream.read(), cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=10).best()
+    if match is None:
+        raise InputError(f"{path} is not text. Save it in UTF-8.")
+    return str(match)
+
+
+def refuse_to_replace(path: Path, force: bool) -> None:
+    """Stop unless `path` is free, an empty folder, or replaced on request."""
+    if not force and path.exists() and (path.is_file() or any(path.iterdir())):
+        raise InputError(f"{path} already exists. Choose another --out, or pass --force to replace it.")
+
+
+@contextmanager
+def atomic(path: Path, replace: bool = True) -> Iterator[Path]:
+    """A place to write a file or a folder, which moves to `path` once the block ends well."""
+    path = path.resolve()
+    path.parent.mkdir(parents=True, exist_ok=True)
+    scratch = Path(tempfile.mkdtemp(prefix=f".{path.name}.", dir=path.parent))
+    draft, old = scratch / path.name, scratch / f"{path.name}.old"
+    try:
+        yield draft
+        refuse_to_replace(path, replace)
+        if draft.is_dir() and path.is_dir() and replace:
+            path.rename(old)
+        draft.replace(path)
+    finally:
+        if old.exists() and not path.exists():
+            old.rename(path)
+        shutil.rmtree(scratch)

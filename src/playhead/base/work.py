@@ -1,0 +1,91 @@
+"""Threads, progress and the time that each stage takes."""
+
+import logging
+import os
+import threading
+import time
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any, TypeVar
+
+import psutil
+from tqdm import tqdm
+
+from playhead.base.errors import InputError
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+logger = logging.getLogger("playhead")
+_limit: ContextVar[int | None] = ContextVar("threads", default=None)
+
+
+def threads() -> int:
+    """How many threads a step may use: the config's `threads`, or every core open to this process."""
+    return _limit.get() or (len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1)
+
+
+@contextmanager
+def thread_limit(limit: int | None) -> Iterator[None]:
+    token = _limit.set(limit)
+    try:
+        yield
+    finally:
+        _limit.reset(token)
+
+
+def progress(label: str, total: int | None) -> Any:
+    """A bar on stderr, which appears on a terminal once a step has taken a second."""
+    return tqdm(desc=label, total=total, delay=1, leave=False, disable=None)
+
+
+def in_parallel(function: Callable[[T], R], items: Iterable[T], label: str = "") -> list[R]:
+    """`map` on the thread pool."""
+    items = list(items)
+    pool = ThreadPoolExecutor(threads(), initializer=_limit.set, initargs=(threads(),))
+    try:
+        with progress(label, len(items)) as bar:
+            results = []
+            for result in pool.map(function, items):
+                results.append(result)
+                bar.update()
+            return results
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+class Memo:
+    """Values that several threads want and one should compute."""
+
+    def __init__(self) -> None:
+        self._locks: dict[Hashable, threading.Lock] = {}
+        self._values: dict[Hashable, Any] = {}
+
+    def __call__(self, name: Hashable, compute: Callable[[], T]) -> T:
+        with self._locks.setdefault(name, threading.Lock()):
+            if name not in self._values:
+                self._values[name] = compute()
+            return self._values[name]
+
+
+class Stopwatch:
+    """Announces the stages of a pipeline, and keeps their seconds."""
+
+    def __init__(self) -> None:
+        self.seconds: dict[str, float] = {}
+
+    @contextmanager
+    def __call__(self, stage: str) -> Iterator[None]:
+        logger.info("%s ...", stage)
+        start = time.perf_counter()
+        yield
+        self.seconds[stage] = round(self.seconds.get(stage, 0) + time.perf_counter() - start, 3)
+
+
+def require_memory(size: float, what: str, remedy: str) -> None:
+    """Refuse at once what the machine could never hold."""
+    total = psutil.virtual_memory().total
+    if size > total:
+        raise InputError(f"{what} need {size / 2**30:,.1f} GiB, and this machine has {total / 2**30:.1f}. {remedy}")

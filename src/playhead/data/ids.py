@@ -1,0 +1,134 @@
+"""Ids: one spelling for each, then one integer. Code 0 is the missing id."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from playhead.base.arrays import Array, gather, kernel
+
+NO_TEXT = pa.scalar(None, pa.string())
+
+
+@dataclass(frozen=True)
+class Ids:
+    """A code for each row, all below `size`."""
+
+    codes: Array
+    size: int
+
+
+def distinct(values: pa.Array) -> tuple[Array, pa.Array]:
+    """Each cell's place among the column's distinct values, and those. Slow work is done on them alone."""
+    encoded = pc.dictionary_encode(values, null_encoding="encode")
+    return encoded.indices.to_numpy(), encoded.dictionary
+
+
+def spell(values: pa.Array) -> pa.Array:
+    """The one text of each id: 7, 7.0 and "7" are "7"; "007" stays; None, NaN and "" are null."""
+    if pa.types.is_integer(values.type):
+        return values.cast(pa.string())
+    if pa.types.is_floating(values.type):
+        numbers = values.cast(pa.float64()).to_numpy(zero_copy_only=False)
+        whole = (numbers == np.floor(numbers)) & (np.abs(numbers) < 2.0**63)
+        integers = pa.array(np.where(whole, numbers, 0).astype(np.int64)).cast(pa.string())
+        return pc.if_else(np.isnan(numbers), NO_TEXT, pc.if_else(whole, integers, values.cast(pa.string())))
+    text = pc.utf8_trim_whitespace(values.cast(pa.string()))
+    text = pc.replace_substring_regex(text, r"^(0|-?[1-9]\d*)\.0$", r"\1")
+    is_boolean = pc.is_in(text, pa.array(["True", "TRUE", "False", "FALSE"]))
+    return pc.if_else(pc.equal(text, ""), NO_TEXT, pc.if_else(is_boolean, pc.ascii_lower(text), text))
+
+
+def spell_rows(columns: Sequence[pa.Array], strict: bool = False) -> tuple[Array, pa.Array]:
+    """As `distinct`, with the values spelt, and several columns as one id. With `strict`, any gap makes it missing."""
+    places, values = distinct(columns[0])
+    labels = spell(values)
+    for column in columns[1:]:
+        more_places, more = spell_rows([column])
+        places, pairs = distinct(pa.array(places.astype(np.int64) * len(more) + more_places))
+        left, right = np.divmod(pairs.to_numpy(), max(len(more), 1))
+        gaps = "emit_null" if strict else "replace"
+        labels = pc.binary_join_element_wise(labels.take(left), more.take(right), "\x1f", null_handling=gaps)
+    return places, labels
+
+
+@dataclass(frozen=True)
+class Vocabulary:
+    """The ids of a column. Those of the training file come first, numbers in order and then texts."""
+
+    labels: pa.Array
+    known: int
+    """Codes below this were in the training file. Later rows add codes above it."""
+
+    @classmethod
+    def of(cls, labels: pa.Array) -> Self:
+        labels = pc.unique(labels).drop_null()
+        numbers = pc.if_else(pc.match_substring_regex(labels, r"^-?\d+(\.\d+)?$"), labels, NO_TEXT).cast(pa.float64())
+        order = pc.sort_indices(pa.table([numbers, labels], ["n", "text"]), [("n", "ascending"), ("text", "ascending")])
+        return cls(pa.concat_arrays([pa.nulls(1, pa.string()), labels.take(order)]), len(labels) + 1)
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def lookup(self, labels: pa.Array) -> Array:
+        """The code of each label, or -1."""
+        return pc.index_in(labels, self.labels).fill_null(-1).to_numpy()
+
+    def encode(self, places: Array, labels: pa.Array) -> tuple[Array, "Vocabulary"]:
+        """The codes of the cells, and the vocabulary grown by the ids that it lacked."""
+        codes = self.lookup(labels)
+        if (codes >= 0).all():
+            return gather(codes, places), self
+        grown = pa.concat_arrays([self.labels, pc.unique(labels.filter(codes < 0))])
+        return Vocabulary(grown, self.known).encode(places, labels)
+
+    @cached_property
+    def hashes(self) -> Array:
+        """A hash of each id's text: unlike its code, it does not depend on the other ids."""
+        return hash_texts(self.labels)
+
+    def names(self, codes: Array) -> list[str]:
+        """Ids as people read them."""
+        return [(label or "missing").replace("\x1f", ",") for label in self.labels.take(codes).to_pylist()]
+
+    def tags(self) -> list[list[str]]:
+        """Each id as a list of tags: `a|b`, `a, b`, `a;b` or `['a', 'b']`."""
+        lists = pc.split_pattern_regex(pc.utf8_trim(self.labels.fill_null(""), "[]{}()"), "[,;|]").to_pylist()
+        return [sorted({tag for part in parts if (tag := part.strip(" '\""))}) for parts in lists]
+
+
+def hash_texts(texts: pa.Array) -> Array:
+    texts = pa.concat_arrays([texts.fill_null("")])
+    _, offsets, data = texts.buffers()
+    return _hash_texts(np.frombuffer(offsets, np.int32, len(texts) + 1), np.frombuffer(data or b"", np.uint8))
+
+
+@kernel
+def _hash_texts(offsets: Array, data: Array) -> Array:
+    """FNV-1a."""
+    hashes = np.full(len(offsets) - 1, 0xCBF29CE484222325, np.uint64)
+    for i in range(len(hashes)):
+        for j in range(offsets[i], offsets[i + 1]):
+            hashes[i] = (hashes[i] ^ np.uint64(data[j])) * np.uint64(0x100000001B3)
+    return hashes
+
+
+@kernel
+def mix_into(hashes: Array, values: Array, salt: np.uint64) -> None:
+    """Add a scrambled value to each hash (the finaliser of SplitMix64). Sums do not depend on the columns' order."""
+    for i in range(len(hashes)):
+        x = values[i] + salt
+        x = (x ^ (x >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+        x = (x ^ (x >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+        hashes[i] += x ^ (x >> np.uint64(31))
+
+
+def uniform(hashes: Array, purpose: str) -> Array:
+    """A number in [0, 1) for each hash, independent from one purpose to another."""
+    mixed = np.zeros(len(hashes), np.uint64)
+    mix_into(mixed, hashes, hash_texts(pa.array([purpose]))[0])
+    return (mixed >> np.uint64(11)) / 2.0**53

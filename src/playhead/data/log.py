@@ -1,0 +1,138 @@
+"""The log: plain arrays, one entry per row, in the order of the file."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
+
+import numpy as np
+import pyarrow as pa
+
+from playhead.base.arrays import Array, Arrays, gather
+from playhead.base.work import in_parallel
+from playhead.data.ids import Ids, Vocabulary, hash_texts, mix_into, spell
+from playhead.data.numbers import Type
+from playhead.data.settings import Data
+
+
+@dataclass
+class Facts:
+    """What the training file settled, so that a later row is read the same way whichever rows come with it."""
+
+    types: dict[str, Type] = field(default_factory=dict)
+    formats: dict[str, str] = field(default_factory=dict)
+    in_log: dict[str, bool] = field(default_factory=dict)
+    """Whether a column was the file's own, not a side table's."""
+    classes: list[str] | None = None
+
+    def role(self, column: str, role: str) -> str:
+        """The role that a column is read in: `plain` follows the column's type."""
+        return {"text": "id", "date": "date"}.get(self.types[column], "number") if role == "plain" else role
+
+
+@dataclass(frozen=True)
+class Column:
+    """Values at the size of their table, and for a side table, each row's place in it."""
+
+    values: Array
+    link: Array | None = None
+    table: str = ""
+
+    def flat(self) -> Array:
+        return self.values if self.link is None else gather(self.values, self.link)
+
+    def at(self, rows: Array) -> Array:
+        return gather(self.values, rows if self.link is None else gather(self.link, rows))
+
+
+@dataclass(frozen=True)
+class Log:
+    data: Data
+    facts: Facts
+    arrays: Arrays
+    """Per row: `target`, `time`, `link:<join>`, and `<role>:<column>` for each column that the config reads."""
+    sides: dict[str, tuple[str, Array]]
+    """Columns of side tables, each with the name of its link."""
+    vocabularies: dict[str, Vocabulary]
+    outcomes: frozenset[str]
+    """The target, the outcomes, and the columns made from them."""
+
+    def __len__(self) -> int:
+        return len(self.target)
+
+    @property
+    def target(self) -> Array:
+        return self.arrays["target"]
+
+    @property
+    def is_classification(self) -> bool:
+        return self.facts.classes is not None
+
+    @property
+    def when(self) -> Array:
+        """The time in nanoseconds or, where the log has none, the place in it."""
+        return self.arrays["time"] if self.data.time else np.arange(len(self))
+
+    @property
+    def users(self) -> Ids:
+        return self.ids(self.data.user_column)
+
+    def column(self, name: str, role: str) -> Column:
+        array = f"{self.facts.role(name, role)}:{name}"
+        if array in self.sides:
+            link, values = self.sides[array]
+            return Column(values, self.arrays[link], link)
+        return Column(self.arrays[array])
+
+    def ids(self, name: str) -> Ids:
+        return Ids(self.column(name, "id").flat(), len(self.vocabularies[name]))
+
+    def numbers(self, name: str) -> Array:
+        return self.column(name, "number").flat()
+
+    def matches(self, where: Mapping[str, tuple[Any, ...]]) -> Array:
+        """Which rows have, in every column of `where`, one of its values."""
+        found = np.ones(len(self), bool)
+        for name, values in where.items():
+            labels = pa.concat_arrays([spell(pa.array([value])) for value in values])
+            found &= np.isin(self.ids(name).codes, self.vocabularies[name].lookup(labels))
+        return found
+
+    def take(self, rows: Array) -> Self:
+        taken = in_parallel(lambda values: gather(values, rows), self.arrays.values())
+        return replace(self, arrays=dict(zip(self.arrays, taken, strict=True)))
+
+    def followed_by(self, later: Self) -> Self:
+        """Both logs' rows. `later` must have been read with this log's vocabularies."""
+        return replace(later, arrays={name: np.concatenate([a, later.arrays[name]]) for name, a in self.arrays.items()})
+
+    def content(self, outcomes: bool = False) -> Array:
+        """A hash of each row: of what is known beforehand, or of its target and outcomes."""
+        names = [*self.arrays, *self.sides]
+        return self._hash([n for n in names if (n == "target" or n.partition(":")[2] in self.outcomes) == outcomes])
+
+    def identity(self) -> Array:
+        """A hash of each row that no other row shares. It ignores labels and, but for twins, the choice of features."""
+        hashes = self._hash(["time", f"id:{self.data.user_column}", f"id:{self.data.item}"])
+        order = np.lexsort((self.content(), hashes))
+        starts = np.flatnonzero(np.diff(hashes[order], prepend=~hashes[order[:1]]))
+        twin = np.empty(len(self), np.uint64)
+        twin[order] = np.arange(len(self)) - np.repeat(starts, np.diff(starts, append=len(self)))
+        mix_into(hashes, twin, np.uint64(0))
+        return hashes
+
+    def user_hashes(self) -> Array:
+        return gather(self.vocabularies[self.data.user_column].hashes, self.users.codes)
+
+    def _hash(self, names: list[str]) -> Array:
+        hashes = np.zeros(len(self), np.uint64)
+        for name in names:
+            role, _, column = name.partition(":")
+            if role == "link" or (name not in self.arrays and name not in self.sides):
+                continue
+            values = self.column(column, role).flat() if column else self.arrays[name]
+            if role == "id":
+                values = gather(self.vocabularies[column].hashes, values)
+            elif values.dtype.kind == "f":
+                values = np.where(np.isnan(values), np.inf, values).astype(np.float64)
+            mix_into(hashes, values.view(np.uint64), hash_texts(pa.array([name]))[0])
+        return hashes

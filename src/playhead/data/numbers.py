@@ -1,0 +1,122 @@
+"""Cells as numbers, and the target as labels."""
+
+import contextlib
+from typing import Literal
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from playhead.base.arrays import Array, gather
+from playhead.base.errors import InputError
+from playhead.data.ids import NO_TEXT, distinct, spell
+from playhead.data.tables import Cells
+
+MISSING = ["", "na", "n/a", "#n/a", "nan", "null", "none", "<na>", "nat", "\\n", "-", "?", "."]
+WORDS = {"true": 1, "yes": 1, "t": 1, "y": 1, "false": 0, "no": 0, "f": 0, "n": 0}
+NUMBER = r"^[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf|infinity)$"
+LARGEST = float(np.finfo(np.float32).max)
+
+Type = Literal["integer", "number", "dirty", "date", "text"]
+
+
+def tidy(text: pa.Array) -> pa.Array:
+    """Trimmed, with the usual spellings of a missing value as null."""
+    text = pc.utf8_trim_whitespace(text)
+    return pc.if_else(pc.is_in(pc.utf8_lower(text), pa.array(MISSING)), NO_TEXT, text)
+
+
+def parse(values: pa.Array, decimal: str | None = None) -> tuple[Array, Array]:
+    """Each cell as a float, NaN where it is missing or no number, and whether it is no number."""
+    if pa.types.is_temporal(values.type):
+        values = values.cast(pa.string())
+    if not (pa.types.is_string(values.type) and decimal == ","):
+        with contextlib.suppress(pa.ArrowInvalid):
+            return values.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False), np.zeros(len(values), bool)
+    places, text = distinct(values)
+    text = pc.utf8_lower(tidy(text))
+    if decimal:
+        group = "," if decimal == "." else "."
+        grouped = pc.match_substring_regex(text, rf"^[+-]?[1-9]\d{{0,2}}(\{group}\d{{3}})+(\{decimal}\d*)?$")
+        text = pc.replace_substring(pc.if_else(grouped, pc.replace_substring(text, group, ""), text), decimal, ".")
+    else:  # a comma is a decimal mark wherever it could not be a group of thousands
+        text = pc.replace_substring_regex(text, r"^([+-]?\d+),(\d{1,2}|\d{4,})$", r"\1.\2")
+        text = pc.replace_substring_regex(text, r"^([+-]?(?:0|\d{4,})),(\d{3})$", r"\1.\2")
+    words = pa.array(list(WORDS.values()), pa.float64()).take(pc.index_in(text, pa.array(list(WORDS))))
+    numbers = pc.coalesce(pc.if_else(pc.match_substring_regex(text, NUMBER), text, NO_TEXT).cast(pa.float64()), words)
+    bad = pc.and_(numbers.is_null(), text.is_valid())
+    return gather(numbers.to_numpy(zero_copy_only=False), places), gather(bad.to_numpy(zero_copy_only=False), places)
+
+
+def to_numbers(cells: Cells, decimal: str | None = None) -> Array:
+    """Floats. Infinities count as missing, since no statistic or booster can hold them."""
+    numbers, bad = parse(cells.values, decimal)
+    if bad.any():
+        row = int(bad.argmax())
+        remedy = "Mend the cell, or leave it blank."
+        if "," in str(cells.values[row]) and not decimal:
+            remedy = "If it is one, say which mark is the decimal point: set data.decimal to '.' or ','."
+        raise cells.error(row, f"which is not a number. {remedy}")
+    return np.where(np.abs(numbers) <= LARGEST, numbers + 0.0, np.nan)
+
+
+def type_of(cells: Cells, decimal: str | None = None) -> Type:
+    """What a column of the training file holds. A stray text among numbers is a bad cell, so the type is `dirty`."""
+    if pa.types.is_timestamp(cells.values.type) or pa.types.is_date(cells.values.type):
+        return "date"
+    numbers, bad = parse(cells.values, decimal)
+    filled = numbers[~np.isnan(numbers)]
+    if bad.any():
+        texts = pc.unique(cells.values.filter(bad)).cast(pa.string())
+        if _all_match(texts, r"[+-]?\d{1,3}([,.]\d{3})+([,.]\d+)?"):
+            return "number"
+        if _all_match(texts, r"(\d{4}[-/]\d\d?[-/]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{4})([ T]\d.*)?"):
+            return "date"
+        return "dirty" if bad.sum() <= max(1, len(filled) / 1000) and len(filled) >= 5 else "text"
+    if pa.types.is_string(cells.values.type) and pc.any(pc.match_substring_regex(cells.values, r"^0\d+$")).as_py():
+        return "text"
+    return "integer" if (filled == np.floor(filled)).all() and (np.abs(filled) < 2.0**63).all() else "number"
+
+
+def _all_match(texts: pa.Array, pattern: str) -> bool:
+    return pc.all(pc.match_substring_regex(texts, rf"^\s*{pattern}\s*$")).as_py()
+
+
+def find_classes(cells: Cells, task: str | None, positive: str | None, decimal: str | None) -> list[str] | None:
+    """The target's negative and positive value, spelt as ids, or None for a regression."""
+    if task == "regression":
+        return None
+    values = pc.unique(_spell_labels(pc.unique(cells.values), decimal)).drop_null().to_pylist()
+    if positive is not None:
+        positive = _spell_labels(pa.array([positive]), decimal)[0].as_py()
+        if positive not in values or len(values) != 2:
+            raise InputError(f"data.positive: must be one of the target's two values, but it has {values[:5]}.")
+        return sorted(values, key=lambda value: value == positive)
+    if set(values) <= {"0", "1"}:
+        return ["0", "1"]
+    are_numbers = not parse(pa.array(values))[1].any()
+    if set(values) == {"-1", "1"} or (task and are_numbers and len(values) == 2):
+        return sorted(values, key=float)
+    if len(values) == 2 and not are_numbers:
+        raise InputError(f"data.positive: say which of {values[0]!r} and {values[1]!r} to predict.")
+    if task:
+        to_numbers(cells, decimal)
+        raise InputError(f"data.task: classification needs a target with two values; {cells.name} has {len(values)}.")
+    return None
+
+
+def to_labels(cells: Cells, classes: list[str] | None, decimal: str | None = None) -> Array:
+    if classes is None:
+        return to_numbers(cells, decimal)
+    places, values = distinct(cells.values)
+    spelt = _spell_labels(values, decimal)
+    labels = pc.index_in(spelt, pa.array(classes))
+    bad = gather(pc.and_(labels.is_null(), spelt.is_valid()).to_numpy(zero_copy_only=False), places)
+    if bad.any():
+        raise cells.error(int(bad.argmax()), f"which is neither {classes[0]} nor {classes[1]}. Mend the cell.")
+    return gather(labels.cast(pa.float32()).to_numpy(zero_copy_only=False), places)
+
+
+def _spell_labels(values: pa.Array, decimal: str | None) -> pa.Array:
+    numbers, bad = parse(values, decimal)
+    return pc.if_else(bad, spell(values), spell(pa.array(numbers)))

@@ -1,0 +1,103 @@
+"""One file with its side tables and derived columns: any column by name, still as it was written."""
+
+import contextlib
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pyarrow as pa
+
+from playhead.base.arrays import Array
+from playhead.base.errors import InputError, nearest
+from playhead.base.work import Memo
+from playhead.data import derive
+from playhead.data.ids import spell, spell_rows
+from playhead.data.joins import Side
+from playhead.data.log import Facts
+from playhead.data.numbers import Type, to_numbers, type_of
+from playhead.data.settings import Data
+from playhead.data.tables import Cells, Table
+from playhead.data.times import ISO, find_format, to_seconds
+
+
+@dataclass(frozen=True)
+class Found:
+    cells: Cells
+    side: int | None = None
+    """The side table whose rows the cells follow, if they are not the log's."""
+
+
+class Sheet:
+    """A name means the latest derived column, else the file's own, else a side table's.
+
+    A derived column can read those above it, and a join's key the joins above it, so nothing can refer to itself.
+    """
+
+    def __init__(self, data: Data, facts: Facts, table: Table, sides: list[Side]) -> None:
+        self.data, self.facts, self.table, self.sides = data, facts, table, sides
+        self._memo = Memo()
+
+    def find(self, name: str, path: str, derived: int | None = None, joined: int | None = None) -> Found:
+        names = list(self.data.derive)[:derived]
+        if name in names:
+            return self._memo((name, joined), lambda: self._derive(name, names.index(name), joined))
+        if self.facts.in_log.setdefault(name, self.table.find(name) is not None):
+            return Found(self.table.cells(name, path))
+        sides = [side for side in self.sides[:joined] if side.find(name)]
+        if len(sides) > 1:
+            raise InputError(f"{path}: write {' or '.join(f'{s.name}.{name}' for s in sides)}, since each has {name}.")
+        if not sides:
+            there = [*names, *self.table.names, *(column for side in self.sides for column in side.table.names)]
+            raise InputError(f"{path}: {self.table.source} has no column {name!r}. {nearest(name, there)}")
+        return Found(sides[0].cells(name), sides[0].number)
+
+    def flat(self, found: Found) -> Cells:
+        """A cell for each row of the log."""
+        if found.side is None:
+            return found.cells
+        values = found.cells.values.take(self.link(found.side))
+        return replace(found.cells, values=values, source=self.table.source, first_line=self.table.first_line)
+
+    def link(self, number: int) -> Array:
+        side = self.sides[number]
+        keys = (self.flat(self.find(name, side.path, joined=number)).values for name in side.join.by)
+        return self._memo(number, lambda: side.link(list(keys)))
+
+    def type(self, cells: Cells, name: str) -> Type:
+        if name not in self.facts.types:
+            self.facts.types[name] = type_of(cells, self.data.decimal)
+        return self.facts.types[name]
+
+    def format(self, cells: Cells) -> str:
+        if pa.types.is_temporal(cells.values.type):
+            return ISO
+        written = self.data.formats.get(cells.name) or find_format(cells, self.facts.formats.get(cells.name))
+        self.facts.formats.setdefault(cells.name, written)
+        return written
+
+    def _derive(self, name: str, place: int, joined: int | None) -> Found:
+        sql = self.data.derive[name]
+        inputs = [self.find(column, f"data.derive.{name}", place, joined) for column in derive.inputs_of(name, sql)]
+        side = inputs[0].side if len({found.side for found in inputs}) == 1 else None
+        columns = [found.cells if side is not None else self.flat(found) for found in inputs]
+        home = self.table if side is None else self.sides[side].table
+        typed = {cells.name: self._typed(cells, name) for cells in columns}
+        values = derive.evaluate(name, sql, typed, len(home) + (side is not None))
+        return Found(Table(home.source, [name], pa.table({name: values}), home.first_line).cells(name), side)
+
+    def _typed(self, cells: Cells, reader: str) -> pa.Array:
+        """The column as SQL should see it."""
+        kind = self.type(cells, f"{cells.name} in {reader}")
+        if kind in ("text", "dirty"):
+            places, labels = spell_rows([cells.values])
+            return labels.take(places)
+        if kind == "date":
+            microseconds = pa.array(np.round(to_seconds(cells, self.format(cells)) * 1e6), from_pandas=True)
+            return microseconds.cast(pa.int64(), safe=False).cast(pa.timestamp("us"))
+        if kind == "integer":
+            with contextlib.suppress(pa.ArrowInvalid):  # exact beyond 2**53
+                return spell(cells.values).cast(pa.int64())
+        numbers = to_numbers(cells, self.data.decimal)
+        if kind == "integer" and (fractions := numbers % 1 > 0).any():
+            problem = f"but data.derive.{reader} saw only whole numbers in training. Round it, or train with this row."
+            raise cells.error(int(fractions.argmax()), problem)
+        return pa.array(numbers, from_pandas=True).cast(pa.int64() if kind == "integer" else pa.float64(), safe=False)

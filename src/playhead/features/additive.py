@@ -1,0 +1,100 @@
+"""An additive model that learns along the sweep, as Elo ratings do."""
+
+from collections.abc import Iterator
+from typing import ClassVar
+
+import numpy as np
+from pydantic import Field
+
+from playhead.base.arrays import Array, kernel
+from playhead.data.ids import Ids
+from playhead.data.settings import Need
+from playhead.features.generator import GENERATORS, Keyed, Part, feature_name
+from playhead.features.scene import Scene, Stream, View
+from playhead.history.prefetch import prefetch_key
+
+
+@GENERATORS.register
+class Additive(Keyed):
+    """The target as a constant plus one bias per key, on the logit scale for a 0/1 target.
+
+    Each bias has a variance, which starts as that of a mean of `alpha` labels. A label moves the biases in proportion
+    to their variances (a diagonal Kalman filter), so a well-known item leaves the surprise to a new user. `drift` is
+    the part of the first variance that comes back with each label, which keeps a bias able to move.
+
+    The features are the estimate and each bias. The value `additive.residual` is a label minus the estimate just
+    before it.
+    """
+
+    kind: str = "additive"
+    alpha: float = Field(10, gt=0)
+    drift: float = Field(0.002, ge=0, le=1)
+
+    example: ClassVar[dict[str, object]] = {"keys": ["user", "item"], "order": 2}
+
+    def provides(self) -> Iterator[Need]:
+        yield Need(f"{self.label}.residual", "number")
+
+    def parts(self, scene: Scene) -> Iterator[Part]:
+        names = [f"{self.label}.estimate", *(feature_name(f"{self.label}.bias", key) for key in self.all_keys())]
+        yield Part(names, self._fill, uses=tuple(name for key in self.keys for name in key))
+
+    def _fill(self, view: View, _: Ids, out: Array) -> None:
+        out[:] = self._learn(view)[0]
+
+    def stream(self, view: View) -> Stream:
+        return Stream(view.stream().steps, self._learn(view)[1])
+
+    def _learn(self, view: View) -> tuple[Array, Array]:
+        def learn() -> tuple[Array, Array]:
+            keys, size = view.scene.memo(("keys", self.label), lambda: self._keys(view.scene))
+            labels, is_logistic = view.stream(), view.log.is_classification
+            out, residuals = np.empty((keys.shape[1] + 1, len(view.rows)), np.float32), np.zeros(len(keys), np.float32)
+            variance = (4 if is_logistic else 1) / self.alpha  # a label near even odds says 1/4 about a logit
+            state, constant = view.state(size, 0, variance, dtype=np.float32), view.state(1, 0, 4 if is_logistic else 1e9)
+            _learn(labels.steps, keys, labels.values, is_logistic, self.drift * variance, state, constant, residuals, out)
+            return out, residuals
+
+        return view.memo(("additive", self.label), learn)
+
+    def _keys(self, scene: Scene) -> tuple[Array, int]:
+        """Rows × keys, as places in one state."""
+        keys, size = np.empty((len(scene.log), len(self.all_keys())), np.int32), 0
+        for column, key in enumerate(self.all_keys()):
+            ids = scene.key(key)
+            keys[:, column] = ids.codes + size
+            size += ids.size
+        return keys, size
+
+
+@kernel
+def _learn(
+    steps: Array, keys: Array, labels: Array, is_logistic: bool, drift: float, state: Array, constant: Array,
+    residuals: Array, out: Array,
+) -> None:  # fmt: skip
+    i = 0
+    for j, step in enumerate(steps):
+        row = max(step, ~step)
+        total, variance = constant[0, 0], constant[0, 1]
+        for k in range(keys.shape[1]):
+            prefetch_key(state, keys[:, k], steps, j)
+            total += state[keys[row, k], 0]
+            variance += state[keys[row, k], 1]
+        estimate = 1 / (1 + np.exp(-total)) if is_logistic else total
+        if step < 0:
+            out[0, i] = estimate
+            for k in range(keys.shape[1]):
+                out[k + 1, i] = state[keys[row, k], 0]
+            i += 1
+            continue
+        error = labels[row] - estimate
+        residuals[row] = error if constant[0, 1] < 1e9 else 0.0  # the first rating has no estimate to differ from
+        curvature = estimate * (1 - estimate) if is_logistic else 1.0
+        gain = 1 / (1 + curvature * variance)
+        constant[0, 0] += constant[0, 1] * gain * error
+        constant[0, 1] *= 1 - constant[0, 1] * curvature * gain
+        for k in range(keys.shape[1]):
+            key = keys[row, k]
+            own = state[key, 1]
+            state[key, 0] += own * gain * error
+            state[key, 1] = own * (1 - own * curvature * gain) + drift

@@ -1,0 +1,97 @@
+"""How often a key has been seen."""
+
+from collections.abc import Iterator
+from typing import ClassVar
+
+import numpy as np
+
+from playhead.base.arrays import Array, kernel
+from playhead.base.settings import Duration
+from playhead.data.ids import Ids
+from playhead.data.settings import Data
+from playhead.features.generator import GENERATORS, Keyed, Part, Statistic, feature_name, require_order
+from playhead.features.scene import Scene, Stream, View
+from playhead.features.trailing import trailing
+from playhead.history.clocks import Clock
+from playhead.history.prefetch import prefetch_key
+
+
+@GENERATORS.register
+class Count(Statistic):
+    """The number of visible rows with this row's key, labelled or not. With `span`, those at most that long ago."""
+
+    kind: str = "count"
+    span: Duration | None = None
+
+    def check(self, data: Data, clock: Clock) -> None:
+        if self.span:
+            self.require_gaps(data, clock)
+
+    def options(self) -> list[str]:
+        return [f"last {self.span}"] if self.span else []
+
+    def advance(self, view: View, ids: Ids, out: Array) -> None:
+        if self.span:
+            out[0] = trailing(view, Stream(view.events, np.zeros(len(view.log), np.float32)), ids, self.span)[0]
+        else:
+            _count(view.events, ids.codes, view.state(ids.size, 0, dtype=np.int32), out)
+
+
+@kernel
+def _count(steps: Array, keys: Array, state: Array, out: Array) -> None:
+    # Without a branch on the kind of step, which ties make unpredictable. The last step that counts is a read.
+    i = 0
+    for j, step in enumerate(steps):
+        if i == out.shape[1]:
+            break
+        prefetch_key(state, keys, steps, j)
+        is_read = step < 0
+        key = keys[step ^ (step >> 31)]
+        out[0, i] = state[key, 0]
+        state[key, 0] += not is_read
+        i += is_read
+
+
+@GENERATORS.register
+class Repeats(Keyed):
+    """A key within the user's history, say an artist.
+
+    `share` is its part of the user's rows, `rows_since` how many rows the user has had since it last came, and
+    `distinct` how many different values of the key the user has had.
+    """
+
+    kind: str = "repeats"
+
+    example: ClassVar[dict[str, object]] = {"keys": ["item", "genre"]}
+
+    def check(self, data: Data, clock: Clock) -> None:
+        require_order(clock)
+
+    def parts(self, scene: Scene) -> Iterator[Part]:
+        for key in self.all_keys():
+            names = [feature_name(output, key) for output in ("share", "rows_since", "distinct")]
+            yield Part(names, self._fill, tuple(dict.fromkeys([*scene.log.data.user, *key])))
+
+    def _fill(self, view: View, ids: Ids, out: Array) -> None:
+        users = view.scene.ids(view.log.data.user_column)
+        by_user, by_key = (view.state(size, 0, 0, dtype=np.int32) for size in (users.size, ids.size))
+        _repeats(view.events, users.codes, ids.codes, by_user, by_key, out)
+
+
+@kernel
+def _repeats(steps: Array, users: Array, keys: Array, by_user: Array, by_key: Array, out: Array) -> None:
+    i = 0
+    for j, step in enumerate(steps):
+        prefetch_key(by_key, keys, steps, j)
+        row = max(step, ~step)
+        user, key = users[row], keys[row]
+        rows, count, rows_then = by_user[user, 0], by_key[key, 0], by_key[key, 1]
+        if step >= 0:
+            by_user[user, 0] = rows + 1
+            by_user[user, 1] += count == 0
+            by_key[key, 0], by_key[key, 1] = count + 1, rows + 1
+        else:
+            out[0, i] = count / rows
+            out[1, i] = rows - rows_then if count else np.nan
+            out[2, i] = by_user[user, 1]
+            i += 1

@@ -1,0 +1,53 @@
+"""The listen ratio: a graded stand-in for the label, read off the gap to the user's next row."""
+
+from collections.abc import Iterator
+from typing import ClassVar, Literal
+
+import numpy as np
+
+from playhead.base.settings import UNITS
+from playhead.data.settings import Data, Need
+from playhead.features.generator import GENERATORS, Generator, require_order, require_time
+from playhead.features.scene import Stream, View
+from playhead.history.clocks import Clock
+from playhead.history.rounds import next_rows
+
+
+@GENERATORS.register
+class ListenRatio(Generator):
+    """A value for other generators, as `of: listen_ratio`. It has no feature of its own.
+
+    It is gap / duration where the gap to the user's next row fits within the row's duration, and the label otherwise.
+    It enters history together with that next row, and not before the label.
+    """
+
+    kind: str = "listen_ratio"
+    duration: str
+    unit: Literal["ms", "s", "min", "h"] = "s"
+
+    example: ClassVar[dict[str, object]] = {"duration": "duration"}
+
+    def check(self, data: Data, clock: Clock) -> None:
+        require_time(data)
+        require_order(clock)
+
+    def needs(self, data: Data) -> Iterator[Need]:
+        yield Need(self.duration, "number", "duration", own_row=False)
+
+    def provides(self) -> Iterator[Need]:
+        yield Need(self.label, "number")
+
+    def stream(self, view: View) -> Stream:
+        log, ticks, history = view.log, view.ticks, view.sweep.history
+        # On the order clock, the next row is the next in the file, whatever the times say.
+        when = np.arange(len(log)) if view.scene.timeline.clock.kind == "order" else log.when
+        following = next_rows(log.users.codes, when, history)
+        rows, following = history[following >= 0], history[following[following >= 0]]
+        gap = (log.when[following] - log.when[rows]) / UNITS[self.unit]
+        duration = log.column(self.duration, "number").at(rows)
+        fits = (gap >= 0) & (gap <= duration) & (duration > 0)
+        values, enters = np.full(len(log), np.nan, np.float32), ticks.labels.copy()
+        values[rows] = np.divide(gap, duration, out=log.target[rows].astype(np.float64), where=fits)
+        values[np.isnan(log.target)] = np.nan
+        enters[rows] = np.maximum(enters[rows], ticks.events[following])
+        return Stream(view.sweep.steps(enters, ~np.isnan(values)), values)

@@ -1,0 +1,151 @@
+"""What happened last under a key, and when."""
+
+import numpy as np
+from pydantic import Field
+
+from playhead.base.arrays import Array, kernel
+from playhead.base.settings import SECOND, Duration, nanoseconds
+from playhead.data.ids import Ids
+from playhead.data.settings import Data
+from playhead.features.generator import GENERATORS, Statistic, ValueStatistic, require_order
+from playhead.features.scene import View
+from playhead.history.clocks import Clock
+from playhead.history.prefetch import prefetch_key
+
+
+@GENERATORS.register
+class Last(ValueStatistic):
+    """The key's last `n` visible values: `last_1` is the latest."""
+
+    kind: str = "last"
+    n: int = Field(1, ge=1, le=100)
+
+    def check(self, data: Data, clock: Clock) -> None:
+        require_order(clock)
+
+    def outputs(self) -> list[str]:
+        return [f"last_{back}" for back in range(1, self.n + 1)]
+
+    def advance(self, view: View, ids: Ids, out: Array) -> None:
+        stream = view.stream(self.of)
+        _last(stream.steps, ids.codes, stream.values, view.state(ids.size, *[np.nan] * self.n, dtype=np.float32), out)
+
+
+@kernel
+def _last(steps: Array, keys: Array, values: Array, state: Array, out: Array) -> None:
+    i = 0
+    for j, step in enumerate(steps):
+        prefetch_key(state, keys, steps, j)
+        key = keys[max(step, ~step)]
+        if step >= 0:
+            for back in range(len(out) - 1, 0, -1):
+                state[key, back] = state[key, back - 1]
+            state[key, 0] = values[step]
+        else:
+            for back in range(len(out)):
+                out[back, i] = state[key, back]
+            i += 1
+
+
+@GENERATORS.register
+class Since(Statistic):
+    """Seconds since the key's first visible row (`since_first`) and since each of its last `n` (`since_1` the latest)."""
+
+    kind: str = "since"
+    n: int = Field(1, ge=1, le=100)
+
+    def check(self, data: Data, clock: Clock) -> None:
+        self.require_gaps(data, clock)
+
+    def outputs(self) -> list[str]:
+        return ["since_first", *(f"since_{back}" for back in range(1, self.n + 1))]
+
+    def advance(self, view: View, ids: Ids, out: Array) -> None:
+        _since(view.events, ids.codes, view.log.when, view.state(ids.size, *[0] * (self.n + 2), dtype=np.int64), out)
+
+
+@kernel
+def _since(steps: Array, keys: Array, times: Array, state: Array, out: Array) -> None:
+    i, count = 0, len(out)  # a key's state: its first time, its last times, and in column `count` how many it has had
+    for j, step in enumerate(steps):
+        prefetch_key(state, keys, steps, j)
+        row = max(step, ~step)
+        key = keys[row]
+        if step >= 0:
+            for back in range(count - 1, 1, -1):
+                state[key, back] = state[key, back - 1]
+            state[key, 1] = times[row]
+            if state[key, count] == 0:
+                state[key, 0] = times[row]
+            state[key, count] += 1
+        else:
+            for back in range(count):
+                out[back, i] = (times[row] - state[key, back]) / SECOND if state[key, count] >= max(back, 1) else np.nan
+            i += 1
+
+
+@GENERATORS.register
+class Session(ValueStatistic):
+    """The key's present session: its rows since the last pause longer than `gap`.
+
+    `session_position` counts the rows before this one, `session_length` the seconds since the first of them, and
+    `session_number` the sessions before it. `session_mean` is their mean value. `streak` is the length of the
+    session's latest run of values on one side of the mean of all: positive above it, negative below (a skip streak).
+    """
+
+    kind: str = "session"
+    gap: Duration = "30m"
+
+    def check(self, data: Data, clock: Clock) -> None:
+        self.require_gaps(data, clock)
+
+    def outputs(self) -> list[str]:
+        return ["session_position", "session_length", "session_number", "session_mean", "streak"]
+
+    def options(self) -> list[str]:
+        return [*super().options(), f"gap {self.gap}"]
+
+    def advance(self, view: View, ids: Ids, out: Array) -> None:
+        stream, times, gap = view.stream(self.of), view.log.when, nanoseconds(self.gap)
+        _session_events(view.events, ids.codes, times, gap, view.state(ids.size, 0, 0, 0, 0, dtype=np.int64), out)
+        latest, state = view.state(ids.size, 0, dtype=np.int64), view.state(ids.size, 0, 0, 0)
+        _session_values(stream.steps, ids.codes, stream.values, times, gap, latest, state, view.state(1, 0, 0), out)
+
+
+@kernel
+def _session_events(steps: Array, keys: Array, times: Array, gap: int, state: Array, out: Array) -> None:
+    i = 0
+    for step in steps:
+        row = max(step, ~step)
+        key, now = keys[row], times[row]
+        position, start, number = state[key, 0], state[key, 1], state[key, 2]
+        if position == 0 or now - state[key, 3] > gap:
+            position, start, number = 0, now, number + (position > 0)
+        if step >= 0:
+            state[key, 0], state[key, 1], state[key, 2], state[key, 3] = position + 1, start, number, now
+        else:
+            out[0, i], out[1, i], out[2, i] = position, (now - start) / SECOND, number
+            i += 1
+
+
+@kernel
+def _session_values(
+    steps: Array, keys: Array, values: Array, times: Array, gap: int, latest: Array, state: Array, whole: Array, out: Array
+) -> None:
+    i = 0
+    for step in steps:
+        row = max(step, ~step)
+        key = keys[row]
+        count, total, streak = state[key, 0], state[key, 1], state[key, 2]
+        if times[row] - latest[key, 0] > gap:
+            count = total = streak = 0.0
+        if step >= 0:
+            whole[0, 0] += 1
+            whole[0, 1] += values[row]
+            mean = whole[0, 1] / whole[0, 0]
+            is_high = values[row] > mean or (values[row] == mean and mean > 0)
+            streak = max(streak, 0) + 1 if is_high else min(streak, 0) - 1
+            state[key, 0], state[key, 1], state[key, 2], latest[key, 0] = count + 1, total + values[row], streak, times[row]
+        else:
+            out[3, i], out[4, i] = total / count, streak
+            i += 1

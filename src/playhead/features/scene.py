@@ -1,0 +1,117 @@
+"""What generators are given: the scene, which is the whole timeline, and a view, which is one sweep over it."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from playhead.base.arrays import Array, Arrays, gather, kernel
+from playhead.base.settings import SECOND
+from playhead.base.work import Memo
+from playhead.data.ids import Ids
+from playhead.data.log import Log
+from playhead.features.generator import Generator, Key
+from playhead.features.plan import Plan
+from playhead.history.keys import combine
+from playhead.history.sweep import Sweep
+from playhead.history.timeline import Timeline
+
+
+@dataclass
+class Learnt:
+    """What a run's generators have fitted, by their paths in the config."""
+
+    arrays: dict[str, Arrays] = field(default_factory=dict)
+    edge: int = 0
+    """Only rows with a tick above this may see the whole snapshot, and get features from it."""
+
+
+class Scene:
+    def __init__(self, plan: Plan, timeline: Timeline, learnt: Learnt, snapshot: Array | None = None) -> None:
+        """`snapshot` marks its rows, and is given only while the generators are being fitted."""
+        self.plan, self.timeline, self.learnt = plan, timeline, learnt
+        self.snapshot = np.zeros(0, bool) if snapshot is None else snapshot
+        self.log: Log = timeline.log
+        self.memo = Memo()
+
+    def fitted(self, generator: Generator) -> Arrays:
+        path = next(path for path, other in self.plan.generators.items() if other is generator)
+        if path not in self.learnt.arrays:
+            self.learnt.arrays[path] = self.memo(("fit", path), lambda: generator.fit(self))
+        return self.learnt.arrays[path]
+
+    def ids(self, name: str) -> Ids:
+        """A column, or a generator's key."""
+        provider = self.plan.providers.get(name)
+        return self.memo(("ids", name), lambda: provider.key(self, name) if provider else self.log.ids(name))
+
+    def key(self, key: Key) -> Ids:
+        return combine([self.ids(name) for name in key]) if key else Ids(np.zeros(len(self.log), np.int32), 1)
+
+    @property
+    def seconds(self) -> Array:
+        return self.memo("seconds", lambda: self.log.when / SECOND)
+
+
+@dataclass(frozen=True)
+class Stream:
+    """A value as history learns it: each row's value, and the steps that fold it in. They skip unknown values."""
+
+    steps: Array
+    values: Array
+
+
+class View:
+    def __init__(self, scene: Scene, sweep: Sweep) -> None:
+        self.scene, self.sweep, self.log, self.rows = scene, sweep, scene.log, sweep.reads
+        self.ticks = scene.timeline.ticks
+        self.memo = Memo()
+
+    @property
+    def events(self) -> Array:
+        """The steps that fold in every row of history, with a label or without."""
+        return self.memo("events", lambda: self.sweep.steps(self.ticks.events))
+
+    def stream(self, of: str | None = None) -> Stream:
+        """The target, a column of numbers, or a generator's value."""
+
+        def build() -> Stream:
+            if of in self.scene.plan.providers:
+                return self.scene.plan.providers[of].stream(self)
+            is_target = of is None or of == self.log.data.target
+            values = self.scene.memo(("values", of), lambda: self.log.target if is_target else self.log.numbers(str(of)))
+            enters = self.ticks.labels if is_target or of in self.log.outcomes else self.ticks.events
+            known = ~np.isnan(values)
+            shared = enters is self.ticks.events and known.all()
+            return Stream(self.events if shared else self.sweep.steps(enters, known), values)
+
+        return self.memo(("stream", of), build)
+
+    def prior(self, of: str | None = None) -> Array:
+        """For each read, the mean of all the values that it sees."""
+        stream = self.stream(of)
+        return self.memo(("prior", of), lambda: _prior(stream.steps, stream.values, np.empty(len(self.rows), np.float32)))
+
+    def state(self, size: int, *start: float, dtype: Any = np.float64) -> Array:
+        """A statistic's memory: a line for each of `size` keys, each a copy of `start`."""
+        state = np.zeros((size, len(start)), dtype)
+        if any(start):
+            state[:] = start
+        return state
+
+    def own(self, values: Array) -> Array:
+        """The values of the rows that are read."""
+        return gather(values, self.rows)
+
+
+@kernel
+def _prior(steps: Array, values: Array, out: Array) -> Array:
+    total, count, i = 0.0, 0, 0
+    for step in steps:
+        if step >= 0:
+            total += values[step]
+            count += 1
+        else:
+            out[i] = total / count
+            i += 1
+    return out

@@ -1,0 +1,1 @@
+"""Clocks, and the sweep over arrays that obeys them."""

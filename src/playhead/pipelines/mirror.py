@@ -1,0 +1,133 @@
+"""Chooses the clock and the validation that mirror a test file."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pyarrow.compute as pc
+
+from playhead.base.errors import InputError
+from playhead.base.settings import UNITS, as_list
+from playhead.data.ids import spell
+from playhead.data.log import Log
+from playhead.data.reader import Reader
+from playhead.data.settings import Data, Need
+from playhead.data.tables import Table, read_table
+from playhead.history.clocks import CLOCKS
+from playhead.history.rounds import count_rounds, first_of_runs
+from playhead.pipelines.config import Config
+from playhead.validation.shapes import WORDS, Shape, rows_per_user, shape_of
+from playhead.validation.splits import VALIDATIONS
+
+BLOCKS_PER_PERIOD = 4
+FEWEST_ROWS_OF_A_KIND = 30
+
+
+@dataclass(frozen=True)
+class Mirror:
+    clock: dict[str, Any]
+    validation: dict[str, Any]
+    reason: str
+    shape: Shape | None = None
+
+
+def mirrored(config: Config) -> tuple[Config, list[str]]:
+    """The config with a clock and a validation, and a note if a test file chose them."""
+    if config.clock and config.validation:
+        return config, []
+    data, given = config.data, config.clock.kind if config.clock else None
+    mirror = default_mirror(data, given)
+    if config.clock and config.clock.block():
+        mirror = replace(mirror, validation={"kind": "cut"})
+    if data.test is not None:
+        mirror = mirror_test(data, read_table(data.train), read_table(data.test))
+    validation = config.validation or VALIDATIONS.build(mirror.validation)
+    filled = config.model_copy(update={"clock": config.clock or CLOCKS.build(mirror.clock), "validation": validation})
+    if not config.clock and data.time:
+        try:
+            filled.plan()
+        except InputError:  # some generator needs what only the time clock gives
+            filled = filled.model_copy(update={"clock": CLOCKS.build("time")})
+    chosen = f"the {filled.the_clock.kind} clock and {validation.kind} validation"
+    return filled, [f"{mirror.reason} This run has {chosen}."] if mirror.shape else []
+
+
+def default_mirror(data: Data, clock: str | None = None) -> Mirror:
+    """For want of a test file."""
+    clock = clock or ("time" if data.time else "folds")
+    if clock == "folds":
+        return Mirror({"kind": clock}, {"kind": "random"}, "Without a test file, rows are held out at random.")
+    return Mirror({"kind": clock}, {"kind": "last_n", "n": 1}, "Without a test file, each user's next event is the task.")
+
+
+def mirror_test(data: Data, train: Table, test: Table) -> Mirror:
+    if not len(test):
+        return default_mirror(data)
+    kinds = _narrow_columns(data, train, test)
+    reader = Reader.open(data, [Need(name, "id") for name in kinds])
+    log = reader.training_log(train)
+    rows = reader.later_log(test, log)
+    shape = shape_of(log, rows)
+    reason, share = f"The test rows are {WORDS[shape]}.", round(min(0.2, max(0.1, len(rows) / len(log))), 2)
+    ordered = {"kind": "time" if data.time else "order"}
+    if shape == "random":
+        return Mirror({"kind": "folds"}, {"kind": "random", "share": share}, reason, shape)
+    if shape == "new users":
+        live = test.find(data.target) is not None and test.cells(data.target).values.null_count < len(test)
+        return Mirror(ordered, {"kind": "users", "share": 0.2, "live": live}, reason, shape)
+    if shape == "period":
+        return Mirror(*_blocks(log, rows), reason, shape)
+    n = rows_per_user(rows)
+    validation = {"kind": "last_n", "n": n} | ({"live": False} if n > 1 else {})
+    where = _kind(log, kinds)
+    if not where:
+        return Mirror({"kind": "time" if data.time else "peel"}, validation, reason, shape)
+    first = _start_runs(log, rows, where)
+    reason += f" All have {', '.join(f'{c} in {v}' for c, v in where.items())}" + (", and start a run of such rows." if first else ".")
+    return Mirror({"kind": "peel", "where": where, "first": first}, validation, reason, shape)
+
+
+def _blocks(log: Log, rows: Log) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Blocks of a quarter of the period, and a cut as long as the period, or a third of the log if that is less."""
+    if not log.data.time:
+        block = max(1, min(len(rows), len(log) // 3) // BLOCKS_PER_PERIOD)
+        return {"kind": "order", "refresh": block}, {"kind": "cut", "last": block * BLOCKS_PER_PERIOD}
+    end = log.when.max()
+    period = min(np.quantile(rows.when, 0.999) - np.quantile(log.when, 0.999), end - np.quantile(log.when, 2 / 3))
+    length = max(1.0, period / BLOCKS_PER_PERIOD)
+    unit = next(unit for unit in ("d", "h", "m", "s", "ms", "us", "ns") if UNITS[unit] <= length)
+    count = math.floor(length / UNITS[unit])
+    blocks = max(1, round(period / count / UNITS[unit]))
+    return {"kind": "time", "refresh": f"{count}{unit}"}, {"kind": "cut", "last": f"{count * blocks}{unit}"}
+
+
+def _narrow_columns(data: Data, train: Table, test: Table) -> dict[str, list[Any]]:
+    """The columns in which the test rows have only a few values, with those values."""
+    roles = {*data.user, data.item, data.time, data.target, data.id, *data.outcomes}
+    found = {}
+    for name in test.arrow.column_names if len(test) >= FEWEST_ROWS_OF_A_KIND else ():
+        if name not in roles and name in train.arrow.column_names:
+            values = pc.unique(spell(pc.unique(test.cells(name).values))).to_pylist()
+            if len(values) <= 3 and None not in values:
+                found[name] = [int(value) if value.isdecimal() and str(int(value)) == value else value for value in sorted(values)]
+    return found
+
+
+def _kind(log: Log, columns: dict[str, list[Any]]) -> dict[str, Any]:
+    """The one column that most sets the test rows apart from the users' last rows, if any does."""
+    last = count_rounds(log.users.codes, log.when, np.ones(len(log), bool)) == 1
+    shares = {name: log.matches({name: tuple(values)})[last].mean() for name, values in columns.items()}
+    narrow = [name for name, share in shares.items() if 0.01 < share < 0.8]
+    if not narrow:
+        return {}
+    name = min(narrow, key=lambda name: (len(columns[name]), shares[name]))
+    return {name: columns[name][0] if len(columns[name]) == 1 else columns[name]}
+
+
+def _start_runs(log: Log, rows: Log, where: dict[str, Any]) -> bool:
+    """Whether a test row follows a row of its own kind far less often than such rows do in the log."""
+    users, matching = log.users.codes, log.matches({name: tuple(as_list(values)) for name, values in where.items()})
+    usually = 1 - first_of_runs(users, log.when, matching).sum() / matching.sum()
+    last = (count_rounds(users, log.when, np.ones(len(log), bool)) == 1) & np.isin(users, rows.users.codes)
+    return bool(usually > 0.2 and matching[last].mean() < usually / 2)

@@ -1,0 +1,73 @@
+"""Validation: hold rows out, fit on the rest, and score them as rows to predict."""
+
+from contextlib import nullcontext
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from playhead.base.arrays import Array, rows_where
+from playhead.base.errors import InputError
+from playhead.base.work import Stopwatch
+from playhead.data.log import Log
+from playhead.features import engine
+from playhead.features.scene import Learnt
+from playhead.features.table import Features
+from playhead.models.blends import cross_fit
+from playhead.pipelines.ensemble import Ensemble, training_rows
+from playhead.pipelines.history import History, features_of
+
+
+@dataclass(frozen=True)
+class Trial:
+    """The features of one split. Rows are in the order of their ticks, so the file's own order does not matter."""
+
+    past: History
+    learnt: Learnt
+    chosen: list[Array]
+    """For each model, which rows of `past` it trains on."""
+    train_rows: Array
+    train: Features
+    held: Log
+    """The scored rows."""
+    held_rows: Array
+    """Their numbers in the whole log."""
+    held_ticks: Array
+    validation: Features
+
+    @classmethod
+    def of(cls, whole: History, stage: Stopwatch, learnt: Learnt | None = None) -> Self:
+        config, log = whole.config, whole.log
+        clock, live = config.the_clock, config.the_validation.live
+        with stage("splitting"):
+            matching = clock.matching(log)
+            if not matching.any():
+                raise InputError("clock.where: no row matches it. Check its values against the training file.")
+            is_held = config.the_validation.held(log, clock, config.seed)
+            scored = (matching & ~np.isnan(log.target))[is_held]
+            if not scored.any():
+                raise InputError("validation: it holds out no labelled row. Hold out more, or choose another kind.")
+            past, held_rows = whole.take(rows_where(~is_held)), rows_where(is_held)
+            chosen = training_rows(past)
+            timeline = past.timeline(log.take(held_rows), live, log)
+            wanted = np.concatenate([np.any(chosen, axis=0), scored])
+            rows = timeline.origin[wanted[timeline.origin]]
+            train_rows, later = rows[rows < len(past.log)], rows[rows >= len(past.log)]
+        if learnt is None:
+            with stage("fitting generators") if config.plan().learners else nullcontext():
+                learnt = engine.fit(config.plan(), timeline, int(past.ticks.events[train_rows].min()))
+        with stage("features"):
+            features = features_of(config, timeline, learnt, np.concatenate([train_rows, later]), live)
+        ticks = timeline.ticks.events[timeline.places[later]] * live
+        held_rows = held_rows[later - len(past.log)]
+        train, validation = features.split(len(train_rows))
+        return cls(past, learnt, chosen, train_rows, train, log.take(held_rows), held_rows, ticks, validation)
+
+    def fit(self, stage: Stopwatch) -> Ensemble:
+        return Ensemble.fit(self.past, self.train, self.train_rows, self.chosen, stage)
+
+    def predict(self, ensemble: Ensemble) -> tuple[Array, Array]:
+        """Each model's predictions for the validation rows, and the blend's."""
+        members = ensemble.members(self.validation)
+        blended = cross_fit(ensemble.config.blend, members, self.held.target, self.held_ticks, self.held.user_hashes())
+        return members, ensemble.finish(blended, self.validation)
