@@ -1,6 +1,7 @@
 """Columns made by SQL over one row. The SQL can reach no file, and no other row."""
 
 import json
+import re
 from collections.abc import Iterator
 from functools import cache
 from typing import Any
@@ -36,10 +37,15 @@ def _nodes(tree: Any) -> Iterator[dict[str, Any]]:
         yield from _nodes(child)
 
 
-@cache
 def inputs_of(name: str, sql: str) -> tuple[str, ...]:
-    """The columns that an expression reads, once it is found to depend on them alone."""
-    tree = json.loads(_database().cursor().execute("SELECT json_serialize_sql(?)", [f"SELECT ({sql}\n)"]).fetchone()[0])
+    """The columns that an expression reads."""
+    return _compiled(name, sql)[1]
+
+
+@cache
+def _compiled(name: str, sql: str) -> tuple[str, tuple[str, ...]]:
+    """An expression's inputs, and the expression with them named by number: DuckDB ignores the case of names."""
+    tree = json.loads(_call("json_serialize_sql", f"SELECT ({sql}\n)"))
     if tree["error"]:
         raise InputError(f"data.derive.{name}: {tree['error_message']}. Write one SQL expression.")
     nodes = list(_nodes(tree["statements"]))
@@ -56,24 +62,30 @@ def inputs_of(name: str, sql: str) -> tuple[str, ...]:
             "or current time. Use a generator such as count or target_mean to look at other rows."
         )
 
-    def columns(tree: Any) -> list[str]:
-        return [".".join(node["column_names"]) for node in _nodes(tree) if node.get("class") == "COLUMN_REF"]
+    def references(tree: Any) -> list[dict[str, Any]]:
+        return [node for node in _nodes(tree) if node.get("class") == "COLUMN_REF"]
 
-    bound = {column for node in nodes if node.get("class") == "LAMBDA" for column in columns(node["lhs"])}
-    return tuple(dict.fromkeys(column for column in columns(tree) if column not in bound))
+    bound = {r["column_names"][0] for node in nodes if node.get("class") == "LAMBDA" for r in references(node["lhs"])}
+    inputs: dict[str, int] = {}
+    for reference in references(tree):
+        if (column := ".".join(reference["column_names"])) not in bound:
+            reference["column_names"] = [f"input {inputs.setdefault(column, len(inputs))}"]
+    return _call("json_deserialize_sql", json.dumps(tree)).removeprefix("SELECT "), tuple(inputs)
 
 
-def evaluate(name: str, sql: str, inputs: dict[str, pa.Array], rows: int) -> pa.Array:
+def _call(function: str, argument: str) -> str:
+    return _database().cursor().execute(f"SELECT {function}(?)", [argument]).fetchone()[0]
+
+
+def evaluate(name: str, sql: str, inputs: list[pa.Array], rows: int) -> pa.Array:
+    """`inputs` are in the order of `inputs_of`."""
     import duckdb
 
-    columns = {column: values for column, values in inputs.items() if "." not in column} | {"(row)": pa.nulls(rows)}
-    for column in inputs.keys() - columns.keys():  # a.b is a name with a dot in it, or column b of side table a
-        table = column.split(".")[0]
-        fields = {other.split(".", 1)[1]: values for other, values in inputs.items() if other.startswith(f"{table}.")}
-        columns[column] = inputs[column]
-        columns.setdefault(table, pa.StructArray.from_arrays(list(fields.values()), list(fields)))
+    expression, names = _compiled(name, sql)
+    columns = {f"input {i}": values for i, values in enumerate(inputs)} | {"(row)": pa.nulls(rows)}
     try:
-        result = _database().cursor().from_arrow(pa.table(columns)).project(f"({sql}\n)")
+        result = _database().cursor().from_arrow(pa.table(columns)).project(expression)
         return pa.table(result).column(0).combine_chunks()
     except (duckdb.Error, pa.ArrowException, OSError) as error:
-        raise InputError(f"data.derive.{name}: {str(error).splitlines()[0]}") from None
+        problem = re.sub(r"input (\d+)", lambda match: names[int(match[1])], str(error).splitlines()[0])
+        raise InputError(f"data.derive.{name}: {problem}") from None

@@ -80,7 +80,7 @@ class Sheet:
         side = inputs[0].side if len({found.side for found in inputs}) == 1 else None
         columns = [found.cells if side is not None else self.flat(found) for found in inputs]
         home = self.table if side is None else self.sides[side].table
-        typed = {cells.name: self._typed(cells, name) for cells in columns}
+        typed = [self._typed(cells, name) for cells in columns]
         values = derive.evaluate(name, sql, typed, len(home) + (side is not None))
         return Found(Table(home.source, [name], pa.table({name: values}), home.first_line).cells(name), side)
 

@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from playhead.base.errors import InputError
 from playhead.base.settings import UNITS, as_list
-from playhead.data.ids import spell
+from playhead.data.ids import spell_rows
 from playhead.data.log import Log
 from playhead.data.reader import Reader
 from playhead.data.settings import Data, Need
@@ -17,11 +17,13 @@ from playhead.data.tables import Table, read_table
 from playhead.history.clocks import CLOCKS
 from playhead.history.rounds import count_rounds, first_of_runs
 from playhead.pipelines.config import Config
-from playhead.validation.shapes import WORDS, Shape, rows_per_user, shape_of
+from playhead.validation.shapes import WORDS, Shape, drifts, rows_per_user, shape_of
 from playhead.validation.splits import VALIDATIONS
 
 BLOCKS_PER_PERIOD = 4
 FEWEST_ROWS_OF_A_KIND = 30
+STRAYS = 0.002
+"""Values rarer than this among the test rows do not count against their being of one kind."""
 
 
 @dataclass(frozen=True)
@@ -59,6 +61,21 @@ def default_mirror(data: Data, clock: str | None = None) -> Mirror:
     if clock == "folds":
         return Mirror({"kind": clock}, {"kind": "random"}, "Without a test file, rows are held out at random.")
     return Mirror({"kind": clock}, {"kind": "last_n", "n": 1}, "Without a test file, each user's next event is the task.")
+
+
+def mirror_log(data: Data, train: Table, clock: str | None) -> Mirror:
+    """As `default_mirror`, after a look at a log that has no times, or is to go by its order."""
+    if clock != "order" and (clock or data.time):
+        return default_mirror(data, clock)
+    log = Reader.open(data, []).training_log(train)
+    if not clock and not drifts(log):
+        return replace(default_mirror(data), reason="The log has no times, and does not drift along its rows.")
+    users = log.users.codes
+    if np.count_nonzero(np.diff(users)) < 1.1 * len(np.unique(users)) and len(np.unique(users)) >= 10:
+        reason = "The file holds one user after another, so further rows are taken to be new users', to replay."
+        return Mirror({"kind": "order"}, {"kind": "users", "share": 0.2, "live": True}, reason)
+    reason = "The rows are in order, so further rows are taken to follow them, to replay."
+    return Mirror({"kind": "order"}, {"kind": "cut", "share": 0.2, "live": True}, reason)
 
 
 def mirror_test(data: Data, train: Table, test: Table) -> Mirror:
@@ -108,7 +125,9 @@ def _narrow_columns(data: Data, train: Table, test: Table) -> dict[str, list[Any
     found = {}
     for name in test.arrow.column_names if len(test) >= FEWEST_ROWS_OF_A_KIND else ():
         if name not in roles and name in train.arrow.column_names:
-            values = pc.unique(spell(pc.unique(test.cells(name).values))).to_pylist()
+            places, labels = spell_rows([test.cells(name).values])
+            usual = np.bincount(places) >= STRAYS * len(test)
+            values = pc.unique(labels.filter(usual)).to_pylist() if usual[places].mean() > 1 - 3 * STRAYS else [None]
             if len(values) <= 3 and None not in values:
                 found[name] = [int(value) if value.isdecimal() and str(int(value)) == value else value for value in sorted(values)]
     return found

@@ -62,8 +62,13 @@ def _continues(log: Log, rows: Log) -> bool:
             lean = (sums[seen] / counts[seen]).mean() if len(seen) else 0.5
             if unseen > 0.2 or lean > others.std() * (0.5 + 4 / len(rows) ** 0.5):
                 return True
-    whole = Ids(np.zeros(len(log), np.int32), 1)
-    return not ids_drift and any(_labels_drift(log.target, ids) for ids in (whole, *map(log.ids, columns)))
+    return not ids_drift and drifts(log)
+
+
+def drifts(log: Log) -> bool:
+    """Whether the labels change along the file's rows: overall, or for a user, or for an item."""
+    keys = [log.ids(name) for name in (log.data.user_column, log.data.item) if name]
+    return any(_labels_drift(log.target, ids) for ids in (Ids(np.zeros(len(log), np.int32), 1), *keys))
 
 
 def _labels_drift(labels: Array, ids: Ids) -> bool:

@@ -1,0 +1,122 @@
+"""What a column holds, judged from its name and its cells."""
+
+import re
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal, Self
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from playhead.base.arrays import Array, gather
+from playhead.base.errors import InputError
+from playhead.data.ids import Vocabulary, distinct, spell_rows
+from playhead.data.numbers import parse, type_of
+from playhead.data.tables import Cells
+from playhead.data.times import find_format, to_seconds
+
+Kind = Literal["id", "number", "date", "tags", "constant"]
+
+TWINS = 1.05
+ID_WORDS = "id|ids|uid|key|code|type|category|sku|zip"
+MEASURE_WORDS = "age|amount|count|days|duration|height|length|ms|num|price|score|seconds|size|total|width|year"
+TIME_WORDS = "at|created|date|datetime|day|dt|epoch|time|timestamp|ts|when"
+
+
+def named(name: str, words: str) -> bool:
+    """Whether one of the `|`-separated words is a word of the name, in snake case or camel case."""
+    parts = re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", name.rpartition(".")[2])
+    return any(re.fullmatch(words, part.lower()) for part in parts)
+
+
+@dataclass(frozen=True)
+class Profile:
+    name: str
+    kind: Kind
+    codes: Array
+    """For each row of the column's own table."""
+    values: Vocabulary
+    numbers: Array
+    """The number or the instant, in seconds, of each code. NaN where it is neither."""
+    is_text: bool
+
+    @classmethod
+    def of(cls, cells: Cells) -> Self:
+        places, labels = spell_rows([cells.values])
+        values = Vocabulary(pa.concat_arrays([pa.nulls(1, pa.string()), pc.unique(labels).drop_null()]), 0)
+        codes = gather(values.lookup(labels), places)
+        written, numbers = type_of(cells), parse(values.labels)[0]
+        kind: Kind = "id" if written == "text" or (written == "integer" and named(cells.name, ID_WORDS)) else "number"
+        if len(values) - codes.all() < 2:
+            kind = "constant"
+        elif _are_tags(cells, values, written):
+            kind = "tags"
+        elif written == "date" or (kind == "number" and _could_be_dates(cells.name, numbers[codes[:: len(codes) // 999 + 1]])):
+            try:
+                numbers[codes], kind = to_seconds(cells, find_format(cells)), "date"
+            except InputError:
+                if written == "date":
+                    raise
+        elif written == "dirty" and parse(values.labels)[1].any():
+            kind = "id"
+        return cls(cells.name, kind, codes, values, numbers, written in ("text", "dirty"))
+
+    @property
+    def distinct(self) -> int:
+        return len(self.values) - 1
+
+    @property
+    def is_unique(self) -> bool:
+        return self.distinct > 0.98 * len(self.codes)
+
+    @property
+    def is_flag(self) -> bool:
+        return self.kind == "number" and set(self.numbers[~np.isnan(self.numbers)]) <= {0, 1}
+
+    @property
+    def is_category(self) -> bool:
+        """Whether it could be an id. Whole numbers that repeat could, unless their name says that they measure."""
+        whole = self.kind == "number" and not (self.numbers % 1 > 0).any() and not named(self.name, MEASURE_WORDS)
+        return self.kind == "id" or (whole and self.distinct <= max(10, len(self.codes) / 5))
+
+    @cached_property
+    def entropy(self) -> float:
+        return _entropy(self.codes)
+
+    def is_twin_of(self, other: Self) -> bool:
+        """Whether the two columns together say little more than either does."""
+        least = min(self.entropy, other.entropy)
+        if max(self.entropy, other.entropy) > TWINS * least:
+            return False
+        return _entropy(distinct(pa.array(self.codes * np.int64(len(other.values)) + other.codes))[0]) <= TWINS * least
+
+
+def _entropy(codes: Array) -> float:
+    """In bits."""
+    shares = np.bincount(codes) / len(codes)
+    return float(-(shares[shares > 0] * np.log2(shares[shares > 0])).sum())
+
+
+def determines(a: Array, b: Array) -> bool:
+    """Whether rows that agree on the codes `a` nearly always agree on `b`, and not by chance."""
+    some_row = np.zeros(a.max() + 1, np.int32)
+    some_row[a] = np.arange(len(a))
+    others = gather(some_row, a)
+    by_chance = 1 - np.square(np.bincount(b) / len(b)).sum()
+    return bool((gather(b, others) != b).sum() < 0.05 * by_chance * (others != np.arange(len(a))).sum())
+
+
+def _are_tags(cells: Cells, values: Vocabulary, written: str) -> bool:
+    if written != "text" and not (pa.types.is_string(cells.values.type) and named(cells.name, "tags?|genres|labels")):
+        return False
+    lists = Vocabulary(values.labels[1:5001], 0).tags()
+    return sum(map(len, lists)) > 1.2 * len(lists) and sum(map(len, lists)) > 2.5 * len({t for ts in lists for t in ts})
+
+
+def _could_be_dates(name: str, sample: Array) -> bool:
+    """Numbers like 20161130, or epochs between 1973 and 2100 under a name that speaks of time."""
+    sample = sample[~np.isnan(sample)]
+    typical = np.median(sample) if len(sample) else 0
+    is_epoch = any(1e8 < typical / 1000**unit < 4.1e9 for unit in range(4))
+    return named(name, TIME_WORDS) and (is_epoch or 18000101 <= typical < 22000101)

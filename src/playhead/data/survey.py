@@ -1,0 +1,239 @@
+"""A look at a user's files: which column plays which role, and how the side tables join."""
+
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pyarrow.compute as pc
+
+from playhead.base.arrays import Array, gather
+from playhead.base.errors import InputError
+from playhead.base.work import in_parallel
+from playhead.data.ids import spell_rows
+from playhead.data.joins import Side
+from playhead.data.numbers import find_classes, to_labels
+from playhead.data.profile import TIME_WORDS, Profile, determines, named
+from playhead.data.settings import Join
+from playhead.data.tables import Table, loose, read_table
+
+USER_WORDS = "user|userid|uid|account|buyer|client|customer|learner|listener|member|person|player|reader|shopper|student|subscriber|viewer|visitor"  # noqa: E501
+ITEM_WORDS = "item|itemid|ad|article|book|content|exercise|film|media|movie|problem|product|question|sku|song|track|video"
+GIVEAWAY = 0.4
+"""A row's own column that explains this share of the target's variance is taken for an outcome."""
+
+
+@dataclass(frozen=True)
+class Described:
+    """A column that can feed features."""
+
+    profile: Profile
+    """With a code for each row of the log."""
+    about: frozenset[str]
+    """Of `user` and `item`, those that it describes. Neither, if it describes the event."""
+    table: str = ""
+
+    @property
+    def name(self) -> str:
+        return self.profile.name
+
+
+@dataclass
+class Survey:
+    train: Table
+    test: Table | None
+    roles: dict[str, Any] = field(default_factory=dict)
+    """The `data` section, without its files."""
+    reasons: dict[str, str] = field(default_factory=dict)
+    """For the roles that were found, not given."""
+    joins: list[tuple[Join, str]] = field(default_factory=list)
+    columns: list[Described] = field(default_factory=list)
+    left_out: dict[str, str] = field(default_factory=dict)
+
+    @cached_property
+    def profiles(self) -> dict[str, Profile]:
+        return _profiles(self.train)
+
+    @cached_property
+    def user_codes(self) -> Array:
+        return spell_rows([self.train.cells(name).values for name in self.roles["user"]])[0]
+
+    @cached_property
+    def labels(self) -> Array:
+        return to_labels(self.train.cells(self.roles["target"]), self.classes)
+
+    @cached_property
+    def classes(self) -> list[str] | None:
+        return find_classes(self.train.cells(self.roles["target"]), None, self.roles.get("positive"), None)
+
+    @property
+    def outcomes(self) -> list[Profile]:
+        """Those that statistics can be of."""
+        return [p for name in self.roles.get("outcomes", []) if (p := self.profiles[name]).kind == "number"]
+
+    @property
+    def free(self) -> list[Profile]:
+        """The log's columns that have no role yet."""
+        taken = {name for role, names in self.roles.items() if role != "positive" for name in np.atleast_1d(names)}
+        return [profile for name, profile in self.profiles.items() if name not in taken]
+
+    def assign(self, role: str, value: Any, reason: str) -> None:
+        self.roles[role], self.reasons[role] = value, reason
+
+
+def survey(train: Any, test: Any, sides: Sequence[Any], given: dict[str, Any]) -> Survey:
+    """`given` has the target, and any of user (a list), item and time."""
+    found = Survey(read_table(train), None if test is None else read_table(test))
+    if not len(found.train):
+        raise InputError(f"{found.train.source} has a header but no rows: it is empty.")
+    for role, names in given.items():
+        spelt = [found.train.find(found.train.cells(name, f"--{role}").name) for name in np.atleast_1d(names).tolist()]
+        found.roles[role] = spelt if role == "user" else spelt[0]
+    for find in (_find_positive, _find_id, _find_missing_outcomes, _find_user, _find_item, _find_time):
+        find(found)
+    for profile in found.free:
+        _describe(found, profile, _about(found, profile.codes))
+    _find_giveaways(found)
+    tables = [read_table(source, what=f"the frame of join {number}") for number, source in enumerate(sides)]
+    for number, source in enumerate(sides):
+        _join(found, source, number, tables)
+    return found
+
+
+def _profiles(table: Table) -> dict[str, Profile]:
+    names = [name for name in table.arrow.column_names if name]
+    return dict(zip(names, in_parallel(lambda name: Profile.of(table.cells(name)), names), strict=True))
+
+
+def _find_positive(found: Survey) -> None:
+    target = found.profiles[found.roles["target"]]
+    if target.is_text and target.distinct == 2:
+        rarer = target.values.names(np.bincount(target.codes)[1:].argmin(keepdims=True) + 1)[0]
+        found.assign("positive", rarer, "The rarer of the target's two values is the one to predict.")
+
+
+def _find_id(found: Survey) -> None:
+    test, options = found.test, []
+    for name in test.arrow.column_names if test and len(test) else ():
+        assert test
+        cells, own = test.cells(name), found.train.find(name)
+        if len(pc.unique(cells.values)) == len(test) and (own is None or named(name, "id|row|index")):
+            options += [name] if own is None or own in {p.name for p in found.free if p.is_unique} else []
+    if options:
+        best = max(options, key=lambda name: named(name, "id"))
+        found.assign("id", found.train.find(best) or best, "It tells the test rows apart, and heads the predictions.")
+
+
+def _find_missing_outcomes(found: Survey) -> None:
+    if found.test is not None and (names := [p.name for p in found.free if found.test.find(p.name) is None]):
+        found.assign("outcomes", names, "The test file lacks these, so they count as known only after the event.")
+
+
+def _find_user(found: Survey) -> None:
+    if "user" not in found.roles:
+        options = [p for p in found.free if named(p.name, USER_WORDS) and p.kind in ("id", "number", "constant")]
+        if not options:
+            names = ", ".join(profile.name for profile in found.free)
+            raise InputError(f"No column of {found.train.source} is named like a user. Pass --user, one of: {names}.")
+        user = max(options, key=lambda profile: profile.distinct)
+        found.assign("user", [user.name], f"Named like a user; {user.distinct:,} of them.")
+
+
+def _find_item(found: Survey) -> None:
+    if "item" not in found.roles:
+        ids = [p for p in found.free if p.is_category and not p.is_unique and not named(p.name, TIME_WORDS)]
+        ids = [p for p in ids if not determines(p.codes, found.user_codes) and not determines(found.user_codes, p.codes)]
+        options = [p for p in ids if named(p.name, ITEM_WORDS) or (p.kind == "id" and p.distinct > 10)]
+        if options:
+            item = max(options, key=lambda profile: (named(profile.name, ITEM_WORDS) and profile.distinct > 10, profile.distinct))
+            found.assign("item", item.name, f"The finest id that users share; {item.distinct:,} of them.")
+
+
+def _find_time(found: Survey) -> None:
+    if "time" not in found.roles:
+        options = [p for p in found.free if p.kind == "date" and p.codes.all() and not _about(found, p.codes)]
+        if options:
+            time = max(options, key=lambda profile: profile.distinct)
+            found.assign("time", time.name, "The finest date that belongs to the event, not to its user or item.")
+
+
+def _about(found: Survey, codes: Array) -> frozenset[str]:
+    owners = {"user": found.user_codes} | ({"item": found.profiles[i].codes} if (i := found.roles.get("item")) else {})
+    return frozenset([role for role, owner in owners.items() if determines(owner, codes)][-1:])
+
+
+def _describe(found: Survey, profile: Profile, about: frozenset[str], table: str = "", rows: int = 0) -> None:
+    if profile.kind == "constant" or (profile.codes == profile.codes[0]).all():
+        found.left_out[profile.name] = "it has one value"
+    elif profile.kind == "id" and profile.distinct > max(10, 0.8 * (rows or len(profile.codes))):
+        found.left_out[profile.name] = "nearly every row has its own value"
+    else:
+        found.columns.append(Described(profile, about, table))
+
+
+def _find_giveaways(found: Survey) -> None:
+    """Unless an unlabelled test file shows what is known beforehand, look for columns that are too good to be so."""
+    if found.test is not None and found.test.find(found.roles["target"]) is None:
+        return
+    own = [c.profile for c in found.columns if not c.about and not determines(c.profile.codes, found.user_codes)]
+    shares = {p.name: share for p in own if (share := _explained(p, found.labels)) > GIVEAWAY}
+    if shares:
+        told = ", ".join(f"{name} explains {share:.0%}" for name, share in shares.items())
+        reason = f"Left out of the features, since each gives the target away: alone, {told} of its variance."
+        found.assign("outcomes", [*found.roles.get("outcomes", []), *shares], f"{found.reasons.get('outcomes', '')} {reason}")
+        found.columns = [column for column in found.columns if column.name not in shares]
+
+
+def _explained(profile: Profile, labels: Array) -> float:
+    """The share of the labels' variance that the other rows with the same value, or one close to it, explain."""
+    known = ~np.isnan(labels)
+    bins, labels = profile.codes[known], labels[known] - np.nanmean(labels, dtype=float)
+    if profile.kind == "number" and profile.distinct > (count := min(64, len(bins) // 10 + 2)):
+        numbers = profile.numbers[bins]
+        bins = np.searchsorted(np.sort(numbers)[np.arange(1, count) * len(bins) // count], numbers, "right")
+    others = (np.bincount(bins, labels)[bins] - labels) / np.bincount(bins)[bins]
+    return float(1 - np.square(labels - others).sum() / np.square(labels).sum()) if labels.any() else 0.0
+
+
+def _join(found: Survey, source: Any, number: int, tables: list[Table]) -> None:
+    table, profiles = tables[number], _profiles(tables[number])
+    roles = [*found.roles["user"], *filter(None, [found.roles.get("item")])]
+    known = {p.name: p for p in [*map(found.profiles.__getitem__, roles), *(c.profile for c in found.columns)]}
+    by = _same_names(known, table) or _same_values(known, profiles)
+    if not by:
+        raise InputError(f"{table.source} shares no id with {found.train.source}. Add it to data.joins by hand, with `by`.")
+    side = Side(Join(file=source, by=by), number, table)
+    link = side.link([known[name].values.labels.take(known[name].codes) for name in by])
+    found.joins.append((side.join, f"{(link < len(table)).mean():.1%} of the log's rows find a match."))
+    owners = {column.name: column.about for column in found.columns} | dict.fromkeys(found.roles["user"], frozenset(["user"]))
+    about = frozenset().union(*(owners.get(name, {"item"}) for name in by))
+    for name, profile in profiles.items():
+        if name not in by.values():
+            shared = sum(loose(name) in map(loose, other.names) for other in [found.train, *tables]) > 1
+            joined = replace(profile, name=f"{side.name}.{name}" if shared else name, codes=np.append(profile.codes, 0)[link])
+            _describe(found, joined, about, side.name, len(table))
+
+
+def _same_names(known: dict[str, Profile], table: Table) -> dict[str, str]:
+    """The fewest columns that both tables have, and that tell the side table's rows apart."""
+    shared = [(name, own) for name in known if (own := table.find(name)) and known[name].kind != "tags"][:8]
+    for size in range(1, 4):
+        for pairs in itertools.combinations(shared, size):
+            if len(spell_rows([table.cells(own).values for _, own in pairs])[1]) > 0.9 * len(table):
+                return dict(pairs)
+    return dict(shared[:1]) if shared and known[shared[0][0]].kind == "id" else {}
+
+
+def _same_values(known: dict[str, Profile], profiles: dict[str, Profile]) -> dict[str, str]:
+    """The id of the log that has most values in common with a key of the side table."""
+
+    def overlap(pair: tuple[Profile, Profile]) -> float:
+        common = (pair[1].values.lookup(pair[0].values.labels) > 0).sum()
+        return (common > pair[0].distinct / 3) * common / (pair[0].distinct + pair[1].distinct - common + 1)
+
+    keys = [profile for profile in profiles.values() if profile.distinct > 0.9 * len(profile.codes)]
+    ids = [profile for i, profile in enumerate(known.values()) if profile.is_category or i < 2]
+    best = max(itertools.product(ids, keys), key=overlap, default=None)
+    return {best[0].name: best[1].name} if best and overlap(best) else {}
