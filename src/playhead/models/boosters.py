@@ -164,7 +164,7 @@ class LightGBM(Booster):
             data = lightgbm.Dataset(*train, params=params)
             booster = lightgbm.Booster(params, data)
             if stop:
-                booster.add_valid(data.create_valid(*stop), "stop")
+                booster.add_valid(data.create_valid(*stop, params=params), "stop")
             while True:
                 booster.update()
                 _, _, value, is_gain = booster.eval_valid()[-1][:4] if stop else (0, 0, 0.0, False)

@@ -2,17 +2,18 @@
 
 The method is Rendle's, "Scaling Factorization Machines to Relational Data" (2013). Each table keeps a few sums over
 the log's rows that link to each of its own, so a sweep costs the tables' entries plus the log's rows, per factor.
+The kernels are scalar on purpose: vector gathers made them twice as slow.
 """
 
 from typing import Any
 
 import numpy as np
 
-from playhead.base.arrays import Array, fast_kernel
+from playhead.base.arrays import Array, kernel
 from playhead.models.design import Relation
 
-START = 0.1
-"""The standard deviation of the first factors."""
+START, LINEAR_START = 0.1, 0.25
+"""The standard deviations of the first weights. The prior of a sparse group leaves a tight start only slowly."""
 
 
 class Chain:
@@ -29,12 +30,13 @@ class Chain:
         self.groups = np.concatenate(groups)
         self.sizes = np.bincount(self.groups)
         self.weights = random.normal(0, START, (factors + 1, start + 1)).astype(np.float32)
-        self.weights[0] = 0
+        self.weights[0] = random.normal(0, LINEAR_START, start + 1)
         self.expected = np.zeros_like(self.weights)
         """The mean of each weight's last conditional: averaging these is less noisy than averaging the draws."""
         self.means = np.zeros((factors + 1, len(self.sizes)))
         self.targets = np.zeros(len(labels)) if is_probit else labels
         self.errors = -self.targets.astype(np.float32)
+        self.errors += self._sums(self.weights[0]) + self.weights[0, -1]
         for line in self.weights[1:]:
             sums = self._sums(line)
             self.errors += sums**2 / 2
@@ -90,7 +92,7 @@ COUNT, OTHERS, OTHERS_SQUARED, ERRORS, ERRORS_OTHERS = range(5)
 OWN, OWN_BEFORE, INNER_CHANGE = range(5, 8)
 
 
-@fast_kernel
+@kernel
 def _add_sums(columns: Any, index: Array, cache: Array, weights: Array, sums: Array) -> None:
     starts, rows, x = columns
     own = np.zeros(len(cache), np.float32)
@@ -104,7 +106,7 @@ def _add_sums(columns: Any, index: Array, cache: Array, weights: Array, sums: Ar
         sums[i] += own[index[i]]
 
 
-@fast_kernel
+@kernel
 def _draw_table(
     columns: Any, index: Array, cache: Array, is_factor: bool, prior: Any, weights: Array, expected: Array,
     sums: Array, errors: Array,

@@ -2,11 +2,30 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from playhead.base.arrays import Array
+
+CALIBRATION_BINS = 10
+
+
+class Truth(NamedTuple):
+    """What predictions are scored against."""
+
+    labels: Array
+    users: Array
+    weights: Array
+
+    @classmethod
+    def of(cls, labels: Array, users: Array | None = None, weights: Array | None = None) -> Self:
+        """Without users, each row is its own."""
+        users = np.arange(len(labels)) if users is None else np.unique(users, return_inverse=True)[1]
+        return cls(np.asarray(labels, float), users, np.ones(len(labels)) if weights is None else np.asarray(weights, float))
+
+    def take(self, rows: Array) -> Self:
+        return self.of(*(values[rows] for values in self))
 
 
 class Score(NamedTuple):
@@ -15,50 +34,94 @@ class Score(NamedTuple):
     """How far the value moves, to first order, if a row counts once more. It sums to zero."""
 
 
-def _mean(losses: Array) -> Score:
-    return Score(float(losses.mean()), (losses - losses.mean()) / len(losses))
+def _mean(losses: Array, weights: Array) -> Score:
+    value = (losses * weights).sum() / weights.sum()
+    return Score(float(value), (losses - value) * weights / weights.sum())
 
 
-def auc(labels: Array, predictions: Array) -> Score:
+def _by_level(truth: Truth, predictions: Array) -> tuple[Array, Array, Array]:
+    """Each row's place among the distinct predictions, and the weight of the positives and the negatives at each."""
+    level = np.unique(predictions, return_inverse=True)[1]
+    return level, np.bincount(level, truth.labels * truth.weights), np.bincount(level, (1 - truth.labels) * truth.weights)
+
+
+def auc(truth: Truth, predictions: Array) -> Score:
     """The chance that a positive row outranks a negative one, ties counting half. DeLong's placements."""
-    _, level = np.unique(predictions, return_inverse=True)
-    positives, negatives = np.bincount(level, labels), np.bincount(level, 1 - labels)
-    if not (positives.any() and negatives.any()):
-        return Score(np.nan, np.zeros(len(labels)))
+    level, positives, negatives = _by_level(truth, predictions)
     beats = (np.cumsum(negatives) - negatives / 2) / negatives.sum()
     beaten = 1 - (np.cumsum(positives) - positives / 2) / positives.sum()
-    value = float(positives @ beats / positives.sum())
+    value = float((positives * beats).sum() / positives.sum())
     influences = (beats - value) / positives.sum(), (beaten - value) / negatives.sum()
-    return Score(value, np.where(labels > 0, influences[0][level], influences[1][level]))
+    return Score(value, np.where(truth.labels > 0, influences[0][level], influences[1][level]) * truth.weights)
 
 
-def log_loss(labels: Array, predictions: Array) -> Score:
-    return _mean(-np.log(np.clip(np.where(labels > 0, predictions, 1 - predictions), 1e-15, 1)))
+def user_auc(truth: Truth, predictions: Array) -> Score:
+    """The mean of the users' own AUCs, over those with both labels."""
+    ranks = np.unique(predictions, return_inverse=True)[1]
+    level, positives, negatives = _by_level(truth, truth.users * np.int64(len(ranks)) + ranks)
+    owners = np.zeros(len(positives), np.int64)
+    owners[level] = truth.users
+    own_positives, own_negatives = np.bincount(owners, positives), np.bincount(owners, negatives)
+    below = np.cumsum(negatives) - negatives / 2 - (np.cumsum(own_negatives) - own_negatives)[owners]
+    pairs = own_positives * own_negatives
+    aucs = np.bincount(owners, positives * below) / np.where(pairs > 0, pairs, 1)
+    return _mean(aucs[truth.users], ((pairs > 0) / np.bincount(truth.users))[truth.users])
 
 
-def rmse(labels: Array, predictions: Array) -> Score:
-    squares = _mean((labels - predictions) ** 2)
+def pr_auc(truth: Truth, predictions: Array) -> Score:
+    """Average precision: the precision at each positive row's prediction, averaged."""
+    level, positives, negatives = _by_level(truth, -predictions)
+    taken = np.maximum(np.cumsum(positives + negatives), 1e-300)
+    precision = np.cumsum(positives) / taken
+    value = float((positives * precision).sum() / positives.sum())
+    gain, loss = (np.cumsum((positives * part / taken)[::-1])[::-1] for part in (1 - precision, precision))
+    influence = np.where(truth.labels > 0, (precision - value + gain)[level], -loss[level])
+    return Score(value, influence * truth.weights / positives.sum())
+
+
+def calibration_bins(predictions: Array) -> Array:
+    """Tenths of the rows, by prediction."""
+    return np.searchsorted(np.quantile(predictions, np.linspace(0, 1, CALIBRATION_BINS + 1)[1:-1]), predictions)
+
+
+def calibration_error(truth: Truth, predictions: Array) -> Score:
+    """The mean gap between the predicted and the true rate, over tenths of the rows."""
+    bins, errors = calibration_bins(predictions), predictions - truth.labels
+    return _mean(errors * np.sign(np.bincount(bins, errors * truth.weights))[bins], truth.weights)
+
+
+def log_loss(truth: Truth, predictions: Array) -> Score:
+    return _mean(-np.log(np.clip(np.where(truth.labels > 0, predictions, 1 - predictions), 1e-15, 1)), truth.weights)
+
+
+def rmse(truth: Truth, predictions: Array) -> Score:
+    squares = _mean((truth.labels - predictions) ** 2, truth.weights)
     return Score(squares.value**0.5, squares.influence / (2 * squares.value**0.5 or 1))
 
 
-def mae(labels: Array, predictions: Array) -> Score:
-    return _mean(np.abs(labels - predictions))
+def mae(truth: Truth, predictions: Array) -> Score:
+    return _mean(np.abs(truth.labels - predictions), truth.weights)
 
 
 @dataclass(frozen=True)
 class Metric:
-    function: Callable[[Array, Array], Score]
+    function: Callable[[Truth, Array], Score]
     for_classification: bool
     sign: int = -1
     """1 if higher is better."""
 
-    def __call__(self, labels: Array, predictions: Array) -> Score:
-        return self.function(np.asarray(labels, np.float64), np.asarray(predictions, np.float64))
+    def __call__(self, truth: Truth, predictions: Array) -> Score:
+        """The value is NaN where there is none, as for AUC on rows of one class."""
+        with np.errstate(invalid="ignore", divide="ignore"):
+            return self.function(truth, np.asarray(predictions, float)) if len(predictions) else Score(np.nan, np.zeros(0))
 
 
 METRICS = {
     "auc": Metric(auc, True, 1),
     "log_loss": Metric(log_loss, True),
+    "pr_auc": Metric(pr_auc, True, 1),
+    "user_auc": Metric(user_auc, True, 1),
+    "calibration_error": Metric(calibration_error, True),
     "rmse": Metric(rmse, False),
     "mae": Metric(mae, False),
 }
@@ -69,7 +132,7 @@ def metrics_for(is_classification: bool) -> list[str]:
     return [name for name, metric in METRICS.items() if metric.for_classification == is_classification]
 
 
-def scores(labels: Array, predictions: Array, is_classification: bool) -> dict[str, float | None]:
-    """None where a metric has no value, as AUC on rows of one class."""
-    values = {name: METRICS[name](labels, predictions).value for name in metrics_for(is_classification)}
+def scores(truth: Truth, predictions: Array, is_classification: bool) -> dict[str, float | None]:
+    """None where a metric has no value."""
+    values = {name: METRICS[name](truth, predictions).value for name in metrics_for(is_classification)}
     return {name: None if np.isnan(value) else value for name, value in values.items()}

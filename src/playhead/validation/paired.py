@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from playhead.base.arrays import Array
-from playhead.validation.metrics import Score
+from playhead.validation.metrics import METRICS, Score, Truth
 
 Z = 1.959964
 
@@ -20,14 +20,20 @@ class Interval(NamedTuple):
         return abs(self.value) > self.margin
 
 
-def interval(score: Score, users: Array) -> Interval:
+def interval(metric: str, truth: Truth, predictions: Array) -> Interval:
+    return _interval(METRICS[metric](truth, predictions), truth.users)
+
+
+def advantage(metric: str, truth: Truth, predictions: Array, others: Array) -> Interval:
+    """By how much `predictions` score better than `others` do on the same rows."""
+    measure = METRICS[metric]
+    a, b = measure(truth, predictions), measure(truth, others)
+    return _interval(Score(measure.sign * (a.value - b.value) + 0.0, a.influence - b.influence), truth.users)
+
+
+def _interval(score: Score, users: Array) -> Interval:
     """The spread that resampling users would show: the root of the sum of their squared influences."""
-    by_user = np.bincount(np.unique(users, return_inverse=True)[1], score.influence)
+    by_user = np.bincount(users, score.influence)
     if len(by_user) < 2:
         return Interval(score.value, np.inf)
-    return Interval(score.value, Z * float(np.sqrt(by_user @ by_user * len(by_user) / (len(by_user) - 1))))
-
-
-def difference(a: Score, b: Score, users: Array) -> Interval:
-    """a − b, where both scored the same rows."""
-    return interval(Score(a.value - b.value, a.influence - b.influence), users)
+    return Interval(score.value, Z * float(np.sqrt(np.square(by_user).sum() * len(by_user) / (len(by_user) - 1))))

@@ -1,0 +1,108 @@
+"""A small neural net over the features. It errs differently from trees, so the two blend well."""
+
+from functools import partial
+from typing import Annotated, Any
+
+import numpy as np
+from pydantic import BeforeValidator, Field
+from threadpoolctl import threadpool_limits
+
+from playhead.base.arrays import Array, Arrays, kernel
+from playhead.base.settings import as_list
+from playhead.base.work import in_parallel
+from playhead.features.table import Features
+from playhead.models.model import MODELS, Examples, Model
+
+KNOTS, BATCH, CHUNK, FEWEST_STEPS = 17, 256, 16_384, 600
+
+
+@MODELS.register
+class Net(Model):
+    """The mean of `nets` multilayer perceptrons (scikit-learn's), each with the given `layers`.
+
+    A dense feature goes in as a normal score, by its quantiles, and one more input marks where it is missing. Each
+    net is the average of its weights over the second half of training, which needs no stopping rule.
+    """
+
+    kind: str = "net"
+    layers: Annotated[tuple[Annotated[int, Field(ge=1, le=4096)], ...], BeforeValidator(as_list)] = (64, 32)
+    epochs: int = Field(4, ge=1)
+    step: float = Field(0.002, gt=0, le=1)
+    l2: float = Field(0.05, ge=0)
+    nets: int = Field(2, ge=1)
+
+    def fit(self, examples: Examples) -> Arrays:
+        import sklearn.neural_network  # noqa: F401
+
+        labels, features = examples.labels, examples.features
+        mean, scale = (0.0, 1.0) if examples.is_classification else (labels.mean(), labels.std() or 1.0)
+        fitted = _fit_inputs(features) | {"scale": np.array([mean, scale]), "is_logistic": np.array(examples.is_classification)}
+        train = partial(self._train, _inputs(fitted, features), ((labels - mean) / scale).astype(np.float32), examples)
+        with threadpool_limits(1):  # results must not depend on the number of threads
+            nets = in_parallel(train, np.random.default_rng(examples.seed).spawn(self.nets), self.name or self.kind)
+        return fitted | {f"weights{i}": np.array(weights) for i, weights in enumerate(zip(*nets, strict=True))}
+
+    def _train(self, inputs: Array, labels: Array, examples: Examples, random: Any) -> list[Array]:
+        from sklearn import config_context
+        from sklearn.neural_network import MLPClassifier, MLPRegressor
+
+        net = (MLPClassifier if examples.is_classification else MLPRegressor)(
+            hidden_layer_sizes=self.layers, alpha=self.l2, batch_size=min(BATCH, len(labels)), shuffle=False,
+            learning_rate_init=self.step, random_state=int(random.integers(2**31)),
+        )  # fmt: skip
+        classes = {"classes": [0, 1]} if examples.is_classification else {}
+        epochs = max(self.epochs, min(100, FEWEST_STEPS * BATCH // len(labels)))
+        chunks = [c for _ in range(epochs) for c in np.array_split(random.permutation(len(labels)), len(labels) // CHUNK + 1)]
+        later = []
+        with config_context(assume_finite=True):
+            for i, rows in enumerate(chunks):
+                net.partial_fit(inputs[rows], labels[rows], **classes)
+                if i >= len(chunks) // 2:
+                    later.append([np.vstack(layer) for layer in zip(net.coefs_, net.intercepts_, strict=True)])
+        return [np.mean(layer, axis=0) for layer in zip(*later, strict=True)]
+
+    def predict(self, fitted: Arrays, features: Features) -> Array:
+        values = _inputs(fitted, features).astype(np.float64)
+        for i in range(len(self.layers) + 1):
+            weights = fitted[f"weights{i}"]
+            values = (np.maximum(values, 0) if i else values) @ weights[:, :-1] + weights[:, -1:]
+        values = values[:, :, 0].mean(axis=0)
+        return 1 / (1 + np.exp(-values)) if fitted["is_logistic"] else fitted["scale"][0] + fitted["scale"][1] * values
+
+
+def _fit_inputs(features: Features) -> Arrays:
+    """Each feature's knots and their scores, and one feature for each pattern of gaps."""
+    from scipy.special import ndtr
+
+    sample = features.dense[:, :: len(features) // 20_000 + 1]
+    levels = np.linspace(-3, 3, KNOTS)
+    knots, scores = np.zeros((2, len(sample), KNOTS), np.float32)
+    for line, own_knots, own_scores in zip(sample, knots, scores, strict=True):
+        if len(line := line[~np.isnan(line)]):
+            own_knots[:] = np.quantile(line, ndtr(levels), method="nearest")
+            own_scores[:] = [levels[own_knots == knot].mean() for knot in own_knots]
+            values = np.interp(line, own_knots, own_scores)
+            own_scores[:] = (own_scores - values.mean()) / max(values.std(), 1)
+    gaps = {pattern.tobytes(): i for i, pattern in enumerate(np.isnan(sample)) if 0.005 < pattern.mean() < 0.995}
+    return {"knots": knots, "scores": scores, "gaps": np.array(list(gaps.values()), np.int32)}
+
+
+def _inputs(fitted: Arrays, features: Features) -> Array:
+    array, dense = features.array(), len(features.columns)
+    inputs = np.empty((len(array), array.shape[1] + len(fitted["gaps"])), np.float32)
+    _score(array, fitted["knots"], fitted["scores"], inputs)
+    inputs[:, dense : array.shape[1]] = np.nan_to_num(array[:, dense:])
+    inputs[:, array.shape[1] :] = np.isnan(features.dense[fitted["gaps"]]).T
+    return inputs
+
+
+@kernel
+def _score(array: Array, knots: Array, scores: Array, out: Array) -> None:
+    for start in range(0, len(array), 256):
+        for j in range(len(knots)):
+            for i in range(start, min(start + 256, len(array))):
+                value, k = min(max(array[i, j], knots[j, 0]), knots[j, -1]), 0
+                for inner in range(1, KNOTS - 1):
+                    k += knots[j, inner] <= value
+                share = (value - knots[j, k]) / max(knots[j, k + 1] - knots[j, k], np.float32(1e-30))
+                out[i, j] = 0 if np.isnan(array[i, j]) else scores[j, k] + share * (scores[j, k + 1] - scores[j, k])
