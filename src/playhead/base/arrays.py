@@ -50,3 +50,14 @@ def gather(values: Array, index: Array) -> Array:
 
 def rows_where(mask: Array) -> Array:
     return np.flatnonzero(mask).astype(np.int32)
+
+
+def with_room(array: Array, size: int, fill: Any = 0) -> Array:
+    """The array or, if it has under `size` lines, a longer copy with room to spare."""
+    if len(array) >= size:
+        return array
+    longer = np.zeros((size + size // 4 + 64, *array.shape[1:]), array.dtype)
+    longer[: len(array)] = array
+    if np.any(fill):
+        longer[len(array) :] = fill
+    return longer

@@ -1,5 +1,6 @@
 """Reading text, and writing files and folders that appear whole or not at all."""
 
+import lzma
 import shutil
 import tempfile
 from collections.abc import Iterator
@@ -23,7 +24,7 @@ def read_text(path: Path) -> str:
     from charset_normalizer import from_bytes
 
     require_file(path)
-    with pa.input_stream(path) as stream:
+    with lzma.open(path) if path.suffix == ".xz" else pa.input_stream(path) as stream:
         match = from_bytes(stream.read(), cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=10).best()
     if match is None:
         raise InputError(f"{path} is not text. Save it in UTF-8.")

@@ -20,11 +20,15 @@ R = TypeVar("R")
 
 logger = logging.getLogger("playhead")
 _limit: ContextVar[int | None] = ContextVar("threads", default=None)
+HERE = -1
+"""As a limit: the calling thread alone, with no pool or progress bar, for work that takes milliseconds."""
 
 
 def threads() -> int:
     """How many threads a step may use: the config's `threads`, or every core open to this process."""
-    return _limit.get() or (len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1)
+    return abs(_limit.get() or 0) or (
+        len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    )
 
 
 @contextmanager
@@ -43,6 +47,8 @@ def progress(label: str, total: int | None) -> Any:
 
 def in_parallel(function: Callable[[T], R], items: Iterable[T], label: str = "") -> list[R]:
     """`map` on the thread pool."""
+    if _limit.get() == HERE:
+        return [function(item) for item in items]
     items = list(items)
     pool = ThreadPoolExecutor(threads(), initializer=_limit.set, initargs=(threads(),))
     try:
@@ -73,12 +79,13 @@ class Memo:
 class Stopwatch:
     """Announces the stages of a pipeline, and keeps their seconds."""
 
-    def __init__(self) -> None:
+    def __init__(self, quiet: bool = False) -> None:
         self.seconds: dict[str, float] = {}
+        self.quiet = quiet
 
     @contextmanager
     def __call__(self, stage: str) -> Iterator[None]:
-        logger.info("%s ...", stage)
+        logger.log(logging.DEBUG if self.quiet else logging.INFO, "%s ...", stage)
         start = time.perf_counter()
         yield
         self.seconds[stage] = round(self.seconds.get(stage, 0) + time.perf_counter() - start, 3)

@@ -1,15 +1,16 @@
 """Ids: one spelling for each, then one integer. Code 0 is the missing id."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Self
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from playhead.base.arrays import Array, gather, kernel
+from playhead.base.arrays import Array, gather, kernel, with_room
 
 NO_TEXT = pa.scalar(None, pa.string())
 
@@ -56,13 +57,12 @@ def spell_rows(columns: Sequence[pa.Array], strict: bool = False) -> tuple[Array
     return places, labels
 
 
-@dataclass(frozen=True)
 class Vocabulary:
     """The ids of a column. Those of the training file come first, numbers in order and then texts."""
 
-    labels: pa.Array
-    known: int
-    """Codes below this were in the training file. Later rows add codes above it."""
+    def __init__(self, labels: pa.Array, known: int) -> None:
+        """Codes below `known` were in the training file. Later rows add codes above it."""
+        self._labels, self.known = labels, known
 
     @classmethod
     def of(cls, labels: pa.Array) -> Self:
@@ -71,34 +71,73 @@ class Vocabulary:
         order = pc.sort_indices(pa.table([numbers, labels], ["n", "text"]), [("n", "ascending"), ("text", "ascending")])
         return cls(pa.concat_arrays([pa.nulls(1, pa.string()), labels.take(order)]), len(labels) + 1)
 
+    @property
+    def labels(self) -> pa.Array:
+        return self._labels
+
     def __len__(self) -> int:
-        return len(self.labels)
+        return len(self._labels)
+
+    def texts(self, codes: Array) -> list[str | None]:
+        return self._labels.take(codes).to_pylist()
 
     def lookup(self, labels: pa.Array) -> Array:
         """The code of each label, or -1."""
-        return pc.index_in(labels, self.labels).fill_null(-1).to_numpy()
+        return pc.index_in(labels, self._labels).fill_null(-1).to_numpy()
 
     def encode(self, places: Array, labels: pa.Array) -> tuple[Array, "Vocabulary"]:
         """The codes of the cells, and the vocabulary grown by the ids that it lacked."""
         codes = self.lookup(labels)
         if (codes >= 0).all():
             return gather(codes, places), self
-        grown = pa.concat_arrays([self.labels, pc.unique(labels.filter(codes < 0))])
-        return Vocabulary(grown, self.known).encode(places, labels)
+        return self.grown(pc.unique(labels.filter(codes < 0))).encode(places, labels)
+
+    def grown(self, labels: pa.Array) -> "Vocabulary":
+        return Vocabulary(pa.concat_arrays([self._labels, labels]), self.known)
 
     @cached_property
     def hashes(self) -> Array:
         """A hash of each id's text: unlike its code, it does not depend on the other ids."""
-        return hash_texts(self.labels)
+        return hash_texts(self._labels)
 
     def names(self, codes: Array) -> list[str]:
         """Ids as people read them."""
-        return [(label or "missing").replace("\x1f", ",") for label in self.labels.take(codes).to_pylist()]
+        return [(text or "missing").replace("\x1f", ",") for text in self.texts(codes)]
 
-    def tags(self) -> list[list[str]]:
-        """Each id as a list of tags: `a|b`, `a, b`, `a;b` or `['a', 'b']`."""
-        lists = pc.split_pattern_regex(pc.utf8_trim(self.labels.fill_null(""), "[]{}()"), "[,;|]").to_pylist()
+    def tags(self, codes: Array) -> list[list[str]]:
+        """Ids as lists of tags: `a|b`, `a, b`, `a;b` or `['a', 'b']`."""
+        lists = (re.split("[,;|]", (text or "").strip("[]{}()")) for text in self.texts(codes))
         return [sorted({tag for part in parts if (tag := part.strip(" '\""))}) for parts in lists]
+
+
+class OpenVocabulary(Vocabulary):
+    """One that finds a few ids, and grows in place, in a time that does not depend on its size."""
+
+    def __init__(self, vocabulary: Vocabulary) -> None:
+        super().__init__(vocabulary.labels, vocabulary.known)
+        self._texts, self.hashes = vocabulary.labels.to_pylist(), vocabulary.hashes
+        self._codes = {text: code for code, text in reversed(list(enumerate(self._texts)))}
+
+    @property
+    def labels(self) -> pa.Array:
+        return pa.array(self._texts, pa.string())
+
+    def __len__(self) -> int:
+        return len(self._texts)
+
+    def texts(self, codes: Array) -> list[str | None]:
+        return [self._texts[code] for code in codes.tolist()]
+
+    def lookup(self, labels: pa.Array) -> Array:
+        return np.array([self._codes.get(text, -1) for text in labels.to_pylist()], np.int32)
+
+    def grown(self, labels: pa.Array) -> Vocabulary:
+        self.hashes = with_room(self.hashes, len(self) + len(labels))
+        self.hashes[len(self) : len(self) + len(labels)] = hash_texts(labels)
+        for text in labels.to_pylist():
+            self._codes[text] = len(self)
+            self._texts.append(text)
+        return self
 
 
 def hash_texts(texts: pa.Array) -> Array:
@@ -127,8 +166,13 @@ def mix_into(hashes: Array, values: Array, salt: np.uint64) -> None:
         hashes[i] += x ^ (x >> np.uint64(31))
 
 
+@cache
+def salt(purpose: str) -> np.uint64:
+    return hash_texts(pa.array([purpose]))[0]
+
+
 def uniform(hashes: Array, purpose: str) -> Array:
     """A number in [0, 1) for each hash, independent from one purpose to another."""
     mixed = np.zeros(len(hashes), np.uint64)
-    mix_into(mixed, hashes, hash_texts(pa.array([purpose]))[0])
+    mix_into(mixed, hashes, salt(purpose))
     return (mixed >> np.uint64(11)) / 2.0**53

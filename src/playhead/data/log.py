@@ -8,8 +8,9 @@ import numpy as np
 import pyarrow as pa
 
 from playhead.base.arrays import Array, Arrays, gather
+from playhead.base.sorting import sort_rows
 from playhead.base.work import in_parallel
-from playhead.data.ids import Ids, Vocabulary, hash_texts, mix_into, spell
+from playhead.data.ids import Ids, Vocabulary, mix_into, salt, spell
 from playhead.data.numbers import Type
 from playhead.data.settings import Data
 
@@ -23,6 +24,8 @@ class Facts:
     in_log: dict[str, bool] = field(default_factory=dict)
     """Whether a column was the file's own, not a side table's."""
     classes: list[str] | None = None
+    matched: dict[str, int] = field(default_factory=dict)
+    """How many rows each join matched."""
 
     def role(self, column: str, role: str) -> str:
         """The role that a column is read in: `plain` follows the column's type."""
@@ -49,7 +52,7 @@ class Log:
     data: Data
     facts: Facts
     arrays: Arrays
-    """Per row: `target`, `time`, `link:<join>`, and `<role>:<column>` for each column that the config reads."""
+    """Per row: `target`, `time`, `weight`, `row` (a hash of its id, or 0), `link:<join>`, and `<role>:<column>`."""
     sides: dict[str, tuple[str, Array]]
     """Columns of side tables, each with the name of its link."""
     vocabularies: dict[str, Vocabulary]
@@ -62,6 +65,20 @@ class Log:
     @property
     def target(self) -> Array:
         return self.arrays["target"]
+
+    @property
+    def weights(self) -> Array | None:
+        return self.arrays.get("weight")
+
+    @property
+    def event_arrays(self) -> list[str]:
+        """Those that say who did what, when."""
+        return [name for name in ("time", f"id:{self.data.user_column}", f"id:{self.data.item}") if name in self.arrays]
+
+    @property
+    def answer_arrays(self) -> list[str]:
+        """Those that are known only after the event."""
+        return [name for name in self.arrays if name in ("target", "weight") or name.partition(":")[2] in self.outcomes]
 
     @property
     def is_classification(self) -> bool:
@@ -98,7 +115,8 @@ class Log:
         return found
 
     def take(self, rows: Array) -> Self:
-        taken = in_parallel(lambda values: gather(values, rows), self.arrays.values())
+        each = in_parallel if len(rows) > 50_000 else map
+        taken = each(lambda values: gather(values, rows), self.arrays.values())
         return replace(self, arrays=dict(zip(self.arrays, taken, strict=True)))
 
     def followed_by(self, later: Self) -> Self:
@@ -107,18 +125,18 @@ class Log:
 
     def content(self, outcomes: bool = False) -> Array:
         """A hash of each row: of what is known beforehand, or of its target and outcomes."""
-        names = [*self.arrays, *self.sides]
-        return self._hash([n for n in names if (n == "target" or n.partition(":")[2] in self.outcomes) == outcomes])
+        answers = self.answer_arrays
+        return self._hash(
+            answers if outcomes else [name for name in [*self.arrays, *self.sides] if name not in answers]
+        )
+
+    def own_values(self) -> Array:
+        """A hash of each row, without what side tables add."""
+        return self._hash(list(self.arrays))
 
     def identity(self) -> Array:
         """A hash of each row that no other row shares. It ignores labels and, but for twins, the choice of features."""
-        hashes = self._hash(["time", f"id:{self.data.user_column}", f"id:{self.data.item}"])
-        order = np.lexsort((self.content(), hashes))
-        starts = np.flatnonzero(np.diff(hashes[order], prepend=~hashes[order[:1]]))
-        twin = np.empty(len(self), np.uint64)
-        twin[order] = np.arange(len(self)) - np.repeat(starts, np.diff(starts, append=len(self)))
-        mix_into(hashes, twin, np.uint64(0))
-        return hashes
+        return numbered(self._hash(self.event_arrays), self.content())
 
     def user_hashes(self) -> Array:
         return gather(self.vocabularies[self.data.user_column].hashes, self.users.codes)
@@ -127,12 +145,22 @@ class Log:
         hashes = np.zeros(len(self), np.uint64)
         for name in names:
             role, _, column = name.partition(":")
-            if role == "link" or (name not in self.arrays and name not in self.sides):
+            if role in ("link", "row"):
                 continue
             values = self.column(column, role).flat() if column else self.arrays[name]
             if role == "id":
                 values = gather(self.vocabularies[column].hashes, values)
             elif values.dtype.kind == "f":
                 values = np.where(np.isnan(values), np.inf, values).astype(np.float64)
-            mix_into(hashes, values.view(np.uint64), hash_texts(pa.array([name]))[0])
+            mix_into(hashes, values.view(np.uint64), salt(name))
         return hashes
+
+
+def numbered(hashes: Array, ties: Array) -> Array:
+    """The hashes, with equal ones made distinct by their order in `ties`."""
+    order = sort_rows(hashes, ties)
+    starts = np.flatnonzero(np.diff(hashes[order], prepend=~hashes[order[:1]]))
+    twin = np.empty(len(hashes), np.uint64)
+    twin[order] = np.arange(len(hashes)) - np.repeat(starts, np.diff(starts, append=len(hashes)))
+    mix_into(hashes, twin, np.uint64(0))
+    return hashes

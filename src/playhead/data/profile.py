@@ -52,7 +52,9 @@ class Profile:
             kind = "constant"
         elif _are_tags(cells, values, written):
             kind = "tags"
-        elif written == "date" or (kind == "number" and _could_be_dates(cells.name, numbers[codes[:: len(codes) // 999 + 1]])):
+        elif written == "date" or (
+            kind == "number" and _could_be_dates(cells.name, numbers[codes[:: len(codes) // 999 + 1]])
+        ):
             try:
                 numbers[codes], kind = to_seconds(cells, find_format(cells)), "date"
             except InputError:
@@ -110,7 +112,7 @@ def determines(a: Array, b: Array) -> bool:
 def _are_tags(cells: Cells, values: Vocabulary, written: str) -> bool:
     if written != "text" and not (pa.types.is_string(cells.values.type) and named(cells.name, "tags?|genres|labels")):
         return False
-    lists = Vocabulary(values.labels[1:5001], 0).tags()
+    lists = values.tags(np.arange(1, min(len(values), 5000)))
     return sum(map(len, lists)) > 1.2 * len(lists) and sum(map(len, lists)) > 2.5 * len({t for ts in lists for t in ts})
 
 

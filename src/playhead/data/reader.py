@@ -1,24 +1,30 @@
 """The door: reads the training file, and later any other file in the same way."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass, field
+import copy
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 
-from playhead.base.arrays import Array
-from playhead.base.errors import InputError
-from playhead.base.work import in_parallel
+from playhead.base.arrays import Array, gather
+from playhead.base.errors import InputError, nearest
+from playhead.base.settings import as_list
+from playhead.base.work import in_parallel, logger
 from playhead.data.derive import inputs_of
-from playhead.data.ids import Vocabulary, spell_rows
+from playhead.data.ids import Vocabulary, hash_texts, spell_rows
 from playhead.data.joins import Side
 from playhead.data.log import Facts, Log
 from playhead.data.numbers import find_classes, to_labels, to_numbers
-from playhead.data.settings import Data, Need
+from playhead.data.settings import Data, Join, Need
 from playhead.data.sheet import Found, Sheet
-from playhead.data.tables import Table, loose, read_table
-from playhead.data.times import to_seconds, to_time
+from playhead.data.sources import read_table
+from playhead.data.tables import Table, loose
+from playhead.data.times import to_seconds
+
+Labels = Literal["ignored", "optional", "required"]
+"""What becomes of a file's target, weights and outcomes."""
 
 
 @dataclass
@@ -31,11 +37,25 @@ class Reader:
     @classmethod
     def open(cls, data: Data, needs: Iterable[Need]) -> Self:
         reader = cls(data, list(needs))
-        reader.sides = [Side.read(join, number, reader._wanted) for number, join in enumerate(data.joins)]
+        reader.sides = [Side.read(data, number, reader._wanted) for number in range(len(data.joins))]
         return reader
 
+    def with_sides(self, newer: Any) -> Self:
+        """With newer side tables: files named like those they replace, or a mapping from a join's name."""
+        names, sides = [side.name for side in self.sides], list(self.sides)
+        if not isinstance(newer, Mapping):
+            newer = {Join(file=file, by={"": ""}).label(0): file for file in as_list(newer)}
+            newer = dict(zip(names, newer.values(), strict=True)) if len(names) == len(newer) == 1 else newer
+        for name, source in newer.items():
+            if name not in names:
+                raise InputError(
+                    f"--join: the run has no side table called {name!r}. Write NAME=FILE. {nearest(name, names)}"
+                )
+            sides[names.index(name)] = Side.read(self.data, names.index(name), self._wanted, source)
+        return replace(self, sides=sides)
+
     def table(self, source: Any) -> Table:
-        return read_table(source, self._wanted)
+        return read_table(source, self._wanted, headers=self.data.headers)
 
     def training_log(self, table: Table) -> Log:
         """The training file as a log. It settles the facts and the vocabularies."""
@@ -46,7 +66,7 @@ class Reader:
             if name not in self.data.derive and table.find(name) is None:
                 sheet.find(name, f"data.outcomes[{i}]")
         for need in self._needs:
-            if need.own_row and self.is_outcome(need.column):
+            if need.own_row and need.column in self._outcomes:
                 what = "the target" if need.column == self.data.target else "an outcome"
                 raise InputError(
                     f"{need.path}: {need.column} is {what}, known only after the event, so it would leak. Use its "
@@ -55,13 +75,32 @@ class Reader:
         target = sheet.flat(sheet.find(self.data.target, "data.target"))
         self.facts.classes = find_classes(target, self.data.task, self.data.positive, self.data.decimal)
         for side in self.sides:
-            if (sheet.link(side.number) == len(side.table)).all():
+            self.facts.matched[side.name] = int((sheet.link(side.number) < len(side.table)).sum())
+            if not self.facts.matched[side.name]:
                 raise InputError(f"{side.path}: no row of {table.source} matches {side.table.source}. Check the keys.")
-        return self._read(sheet, {}, labelled=True)
+        log = self._read(sheet, None, "required")
+        self.sides = self.settled().sides
+        return log
 
-    def later_log(self, table: Table, history: Log, labelled: bool = False) -> Log:
-        """Further rows. Unless they are `labelled`, their target and outcomes are not even looked at."""
-        return self._read(Sheet(self.data, self.facts, table, self.sides), history.vocabularies, labelled)
+    def settled(self) -> Self:
+        """A reader for a log that holds the columns of the present side tables."""
+        reader = replace(self, sides=[copy.copy(side) for side in self.sides])
+        for side in reader.sides:
+            side.is_new = False
+        return reader
+
+    def later_log(self, table: Table, history: Log, labels: Labels = "ignored") -> Log:
+        """Further rows, with the history's codes."""
+        return self._read(Sheet(self.data, self.facts, table, self.sides), history, labels)
+
+    def events(self, table: Table, history: Log) -> Log:
+        """Rows for history, with labels or without. A table with row ids and no users holds late answers alone."""
+        sheet, data = Sheet(self.data, self.facts, table, self.sides), self.data
+        if len(table) > 1 and not sheet.has(data.target):
+            logger.info("%s has no column %r, so its rows come without labels.", table.source, data.target)
+        return self._read(
+            sheet, history, "optional", bool(data.id and table.find(data.id) and not sheet.has(data.user[0]))
+        )
 
     def is_outcome(self, name: str, derived: int | None = None, joined: int | None = None) -> bool:
         """Whether a column is known only after the event, or is made from or joined by one that is."""
@@ -71,6 +110,11 @@ class Reader:
         if name in names:
             return any(self.is_outcome(c, names.index(name), joined) for c in inputs_of(name, self.data.derive[name]))
         sides = [side for side in self.sides[:joined] if side.find(name) and name not in side.join.by]
+        qualified = {loose(f"{side.name}.{side.find(name)}") for side in sides} | {
+            loose(str(s.find(name))) for s in sides
+        }
+        if not qualified.isdisjoint(self._declared_outcomes - {loose(self.data.target)}):
+            return True
         return any(self.is_outcome(key, derived, side.number) for side in sides for key in side.join.by)
 
     @cached_property
@@ -84,6 +128,10 @@ class Reader:
         return {loose(name) for name in (target, *declared)}
 
     @cached_property
+    def _outcomes(self) -> frozenset[str]:
+        return frozenset(need.column for need in self._needs if self.is_outcome(need.column))
+
+    @cached_property
     def _needs(self) -> list[Need]:
         roles = [Need(name, "id", "data.user") for name in self.data.user]
         if self.data.item:
@@ -91,63 +139,98 @@ class Reader:
         return [*roles, *self.needs]
 
     @cached_property
+    def _by_column(self) -> dict[str, dict[str, Need]]:
+        """For each column, the first need of each role."""
+        found: dict[str, dict[str, Need]] = {}
+        for need in self._needs:
+            found.setdefault(need.column, {}).setdefault(need.role, need)
+        return found
+
+    @cached_property
     def _wanted(self) -> set[str]:
         data = self.data
-        names = {data.target, data.time, data.id, *(need.column for need in self._needs)}
+        names = {data.target, data.time, data.id, data.weight, *self._by_column}
         names.update(column for name, sql in data.derive.items() for column in inputs_of(name, sql))
         names.update(column for join in data.joins for column in join.by)
         return {name for name in names if name}
 
-    def _read(self, sheet: Sheet, earlier: dict[str, Vocabulary], labelled: bool) -> Log:
-        data, size = self.data, len(sheet.table)
-        outcomes = frozenset(need.column for need in self._needs if self.is_outcome(need.column))
-        log = Log(data, self.facts, {}, {}, dict(earlier), outcomes)
+    def _read(self, sheet: Sheet, history: Log | None, labels: Labels, only_answers: bool = False) -> Log:
+        data, size, earlier = self.data, len(sheet.table), history.vocabularies if history else {}
+        log = Log(data, self.facts, {}, dict(history.sides if history else {}), dict(earlier), self._outcomes)
+
+        def answer(name: str, path: str) -> Any:
+            is_read = labels == "required" or (labels == "optional" and sheet.has(name))
+            return sheet.flat(sheet.find(name, path)) if is_read else None
 
         def encode(name: str, columns: list[Any]) -> Array:
-            places, labels = spell_rows(columns)
-            codes, log.vocabularies[name] = (earlier.get(name) or Vocabulary.of(labels)).encode(places, labels)
+            places, spelt = spell_rows(columns)
+            codes, log.vocabularies[name] = (earlier.get(name) or Vocabulary.of(spelt)).encode(places, spelt)
             return codes
 
         def read_target() -> None:
-            log.arrays["target"] = np.full(size, np.nan, np.float32 if log.is_classification else np.float64)
-            if labelled:
-                cells = sheet.flat(sheet.find(data.target, "data.target"))
+            if cells := answer(data.target, "data.target"):
                 log.arrays["target"] = to_labels(cells, self.facts.classes, data.decimal)
+            else:
+                log.arrays["target"] = np.full(size, np.nan, np.float32 if log.is_classification else np.float64)
+            if data.weight:
+                log.arrays["weight"] = np.full(size, np.nan)
+            if data.weight and (cells := answer(data.weight, "data.weight")):
+                log.arrays["weight"] = to_numbers(cells, data.decimal)
+                if (bad := ~(log.arrays["weight"] >= 0) & ~np.isnan(log.target)).any():
+                    raise cells.error(int(bad.argmax()), "but a labelled row needs a weight of 0 or more.")
 
-        def read_time() -> None:
+        def read_row() -> None:
+            if data.id:
+                log.arrays["row"] = np.zeros(size, np.uint64)
+            if data.id and labels != "ignored" and sheet.table.find(data.id):
+                places, spelt = spell_rows([sheet.table.cells(data.id).values])
+                log.arrays["row"] = gather(hash_texts(spelt) * spelt.is_valid().to_numpy(zero_copy_only=False), places)
+
+        def read_event() -> None:
             if data.time:
-                cells = sheet.flat(sheet.find(data.time, "data.time"))
-                log.arrays["time"] = to_time(cells, sheet.format(cells))
-
-        def read_user() -> None:
+                log.arrays["time"] = sheet.times()
             if len(data.user) > 1:
                 columns = [sheet.flat(sheet.find(name, "data.user")).values for name in data.user]
                 log.arrays[f"id:{data.user_column}"] = encode(data.user_column, columns)
 
-        def read_column(name: str, needs: list[Need]) -> None:
-            if name in outcomes and not labelled:
-                log.arrays[f"number:{name}"] = np.full(size, np.nan)
+        def read_column(name: str, needs: dict[str, Need]) -> None:
+            path = next(iter(needs.values())).path
+            if name in self._outcomes:
+                cells = answer(name, path)
+                log.arrays[f"number:{name}"] = to_numbers(cells, data.decimal) if cells else np.full(size, np.nan)
                 return
-            found = sheet.find(name, needs[0].path)
-            found = Found(sheet.flat(found)) if name in outcomes else found
-            if any(need.role == "plain" for need in needs):
+            found = sheet.find(name, path)
+            if "plain" in needs:
                 sheet.type(found.cells, name)
-            for role in {self.facts.role(name, need.role) for need in needs}:
-                if role == "id":
-                    values = encode(name, [found.cells.values])
-                elif role == "date":
-                    values = to_seconds(found.cells, sheet.format(found.cells))
-                else:
-                    values = to_numbers(found.cells, data.decimal)
-                if found.side is None:
-                    log.arrays[f"{role}:{name}"] = values
-                else:
-                    log.arrays[f"link:{found.side}"] = sheet.link(found.side)
-                    log.sides[f"{role}:{name}"] = f"link:{found.side}", values
+            for role in {self.facts.role(name, role) for role in needs}:
+                store(f"{role}:{name}", convert(role, name, found), found.side)
 
-        by_column: dict[str, list[Need]] = {}
-        for need in self._needs:
-            by_column.setdefault(need.column, []).append(need)
-        jobs = [read_target, read_time, read_user, *(partial(read_column, *item) for item in by_column.items())]
+        def convert(role: str, name: str, found: Found) -> Array:
+            if role == "id":
+                return encode(name, [found.cells.values])
+            return (
+                to_seconds(found.cells, sheet.format(found.cells))
+                if role == "date"
+                else to_numbers(found.cells, data.decimal)
+            )
+
+        def store(key: str, values: Array, side: int | None) -> None:
+            if side is None:
+                log.arrays[key] = values
+            else:  # a newer side table goes below the older, to which the history stays linked
+                log.sides[key] = f"link:{side}", np.concatenate([history.sides[key][1], values]) if history else values
+
+        settled = {f"link:{side.number}" for side in self.sides if not side.is_new}
+        held = {key.partition(":")[2] for key, (link, _) in log.sides.items() if link in settled}
+        columns = [c for c in self._by_column.items() if c[0] in self._outcomes or not (only_answers or c[0] in held)]
+        jobs = [
+            read_target,
+            read_row,
+            *([] if only_answers else [read_event]),
+            *(partial(read_column, *c) for c in columns),
+        ]
         in_parallel(lambda job: job(), jobs, "reading columns")
-        return log
+        for link, values in () if only_answers else dict(log.sides.values()).items():
+            side = self.sides[int(link.removeprefix("link:"))]
+            log.arrays[link] = sheet.link(side.number) + np.int32(len(values) - len(side.table) - 1)
+        return replace(log, arrays=dict(sorted(log.arrays.items())), sides=dict(sorted(log.sides.items())))

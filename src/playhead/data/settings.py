@@ -47,6 +47,13 @@ class Join(Settings):
     """The log's columns, each with its name in the side table."""
     name: str | None = None
     """Qualifies a column that another table has too, as `name.column`. The file's stem by default."""
+    as_of: str | None = None
+    """A column of times: each row of the log gets its key's latest version from strictly before it."""
+    columns: Names = ()
+    """The names, for a file without a header."""
+
+    def label(self, number: int) -> str:
+        return self.name or (f"join{number}" if is_frame(self.file) else Path(self.file).name.split(".")[0])
 
 
 class Data(Settings):
@@ -57,6 +64,8 @@ class Data(Settings):
     id: str | None = None
     item: str | None = None
     time: str | None = None
+    weight: str | None = None
+    """A column that weighs each row in losses and metrics."""
     outcomes: Names = ()
     joins: tuple[Join, ...] = ()
     derive: dict[str, str] = Field(default_factory=dict)
@@ -66,12 +75,23 @@ class Data(Settings):
     formats: dict[str, str] = Field(default_factory=dict)
     """By column, how its times are written: `s`, `ms`, `us`, `ns`, or a `strptime` pattern."""
     decimal: Literal[".", ","] | None = None
+    columns: Names = ()
+    """The names, for files without a header."""
 
     @model_validator(mode="after")
     def _check_roles(self) -> Self:
         if self.target == self.id:
             raise wrong("id", "is the target. Name the column that identifies a row, or leave it out.")
+        for number, join in enumerate(self.joins):
+            if join.as_of and not self.time:
+                raise wrong(f"joins[{number}].as_of", "needs the log's own times. Name their column in data.time.")
         return self
+
+    @property
+    def headers(self) -> list[tuple[str, ...]]:
+        """The names that a file without a header may have: all, or those that are known beforehand."""
+        dropped = [(), (self.target,), (self.target, self.weight, *self.outcomes)]
+        return [tuple(name for name in self.columns if name not in names) for names in dropped if self.columns]
 
     @property
     def user_column(self) -> str:

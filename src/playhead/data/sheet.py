@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from playhead.base.arrays import Array
-from playhead.base.errors import InputError, nearest
+from playhead.base.errors import InputError
 from playhead.base.work import Memo
 from playhead.data import derive
 from playhead.data.ids import spell, spell_rows
@@ -16,7 +16,7 @@ from playhead.data.log import Facts
 from playhead.data.numbers import Type, to_numbers, type_of
 from playhead.data.settings import Data
 from playhead.data.tables import Cells, Table
-from playhead.data.times import ISO, find_format, to_seconds
+from playhead.data.times import ISO, find_format, to_seconds, to_time
 
 
 @dataclass(frozen=True)
@@ -41,26 +41,46 @@ class Sheet:
         if name in names:
             return self._memo((name, joined), lambda: self._derive(name, names.index(name), joined))
         if self.facts.in_log.setdefault(name, self.table.find(name) is not None):
+            if self.table.find(name) is None and path.startswith("features"):
+                remedy = "Add it or, if it is known only after the event, list it in data.outcomes."
+                raise InputError(
+                    f"{path}: {self.table.source} has no column {name!r}, unlike the training file. {remedy}"
+                )
             return Found(self.table.cells(name, path))
         sides = [side for side in self.sides[:joined] if side.find(name)]
         if len(sides) > 1:
             raise InputError(f"{path}: write {' or '.join(f'{s.name}.{name}' for s in sides)}, since each has {name}.")
         if not sides:
-            there = [*names, *self.table.names, *(column for side in self.sides for column in side.table.names)]
-            raise InputError(f"{path}: {self.table.source} has no column {name!r}. {nearest(name, there)}")
+            raise self.table.lacks(
+                name, path, [*names, *(column for side in self.sides for column in side.table.names)]
+            )
         return Found(sides[0].cells(name), sides[0].number)
+
+    def has(self, name: str) -> bool:
+        """Whether the file has a column, or what a derived one is made of."""
+        inputs = derive.inputs_of(name, self.data.derive[name]) if name in self.data.derive else (name,)
+        return all(
+            self.table.find(c) or not self.facts.in_log.get(c, True) or (c != name and self.has(c)) for c in inputs
+        )
+
+    def times(self, joined: int | None = None) -> Array:
+        def read() -> Array:
+            cells = self.flat(self.find(str(self.data.time), "data.time", joined=joined))
+            return to_time(cells, self.format(cells))
+
+        return self._memo(("times", joined), read)
 
     def flat(self, found: Found) -> Cells:
         """A cell for each row of the log."""
         if found.side is None:
             return found.cells
         values = found.cells.values.take(self.link(found.side))
-        return replace(found.cells, values=values, source=self.table.source, first_line=self.table.first_line)
+        return replace(found.cells, values=values, source=self.table.source, place=self.table.place)
 
     def link(self, number: int) -> Array:
         side = self.sides[number]
         keys = (self.flat(self.find(name, side.path, joined=number)).values for name in side.join.by)
-        return self._memo(number, lambda: side.link(list(keys)))
+        return self._memo(number, lambda: side.link(list(keys), self.times(number) if side.join.as_of else None))
 
     def type(self, cells: Cells, name: str) -> Type:
         if name not in self.facts.types:
@@ -82,7 +102,7 @@ class Sheet:
         home = self.table if side is None else self.sides[side].table
         typed = [self._typed(cells, name) for cells in columns]
         values = derive.evaluate(name, sql, typed, len(home) + (side is not None))
-        return Found(Table(home.source, [name], pa.table({name: values}), home.first_line).cells(name), side)
+        return Found(Table(home.source, [name], pa.table({name: values}), home.place).cells(name), side)
 
     def _typed(self, cells: Cells, reader: str) -> pa.Array:
         """The column as SQL should see it."""

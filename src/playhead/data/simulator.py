@@ -45,7 +45,9 @@ def simulate_log(rows: int, seed: int = 0) -> Simulation:
     user, track, time, context, flow, listened = events
     platform = random.choice(3, users, p=[0.7, 0.2, 0.1]).astype(np.int8)
     gender, age = (random.random(users) < 0.39).astype(np.int8), random.integers(18, 31, users, dtype=np.int8)
-    time[random.random(len(time)) < 1e-4 * (1 - np.isin(np.arange(len(time)), np.cumsum(lengths + 1) - 1))] -= 12 * MONTH
+    time[random.random(len(time)) < 1e-4 * (1 - np.isin(np.arange(len(time)), np.cumsum(lengths + 1) - 1))] -= (
+        12 * MONTH
+    )
 
     def frame(chosen: Array) -> pd.DataFrame:
         own, who = {name: values.to_numpy()[track[chosen]] for name, values in tracks.items()}, user[chosen]
@@ -75,12 +77,18 @@ def _catalogue(rows: int, random: Any) -> pd.DataFrame:
     """Tracks by style, each with the running total of their popularity."""
     size = {name: max(STYLES, round(1.5 * count * (rows / FULL_ROWS) ** 0.9)) for name, count in FULL.items()}
     artist = np.concatenate([np.arange(size["artist"]), random.integers(size["artist"], size=size["album"])])
-    album = np.concatenate([np.arange(len(artist)), random.integers(len(artist), size=size["media"])])[: size["media"] + STYLES]
-    genre = np.where(random.random(len(artist)) < 0.485, 0, 1 + artist % STYLES + STYLES * (random.zipf(1.3, len(artist)) % 122))
+    album = np.concatenate([np.arange(len(artist)), random.integers(len(artist), size=size["media"])])[
+        : size["media"] + STYLES
+    ]
+    genre = np.where(
+        random.random(len(artist)) < 0.485, 0, 1 + artist % STYLES + STYLES * (random.zipf(1.3, len(artist)) % 122)
+    )
     days = pd.to_datetime(START - 86_400 * random.exponential(2000, len(artist)).clip(1, 20_000).round(), unit="s")
     released = (days.year * 10_000 + days.month * 100 + days.day).to_numpy(copy=True)
     released[random.random(len(released)) < 0.001] = 19_000_101
-    fame = np.minimum(random.lognormal(0, 1.8, size["artist"]), 300)[artist[album]] * random.lognormal(0, 1.5, len(album))
+    fame = np.minimum(random.lognormal(0, 1.8, size["artist"]), 300)[artist[album]] * random.lognormal(
+        0, 1.5, len(album)
+    )
     tracks = pd.DataFrame({
         "media_id": random.permutation(len(album)) + 200_000, "album_id": album + 1_000, "artist_id": artist[album] + 1,
         "genre_id": genre[album], "release_date": released[album], "style": artist[album] % STYLES,

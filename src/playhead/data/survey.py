@@ -17,10 +17,13 @@ from playhead.data.joins import Side
 from playhead.data.numbers import find_classes, to_labels
 from playhead.data.profile import TIME_WORDS, Profile, determines, named
 from playhead.data.settings import Join
-from playhead.data.tables import Table, loose, read_table
+from playhead.data.sources import read_table
+from playhead.data.tables import Table, loose
 
 USER_WORDS = "user|userid|uid|account|buyer|client|customer|learner|listener|member|person|player|reader|shopper|student|subscriber|viewer|visitor"  # noqa: E501
-ITEM_WORDS = "item|itemid|ad|article|book|content|exercise|film|media|movie|problem|product|question|sku|song|track|video"
+ITEM_WORDS = (
+    "item|itemid|ad|article|book|content|exercise|film|media|movie|problem|product|question|sku|song|track|video"
+)
 GIVEAWAY = 0.4
 """A row's own column that explains this share of the target's variance is taken for an outcome."""
 
@@ -144,10 +147,15 @@ def _find_user(found: Survey) -> None:
 def _find_item(found: Survey) -> None:
     if "item" not in found.roles:
         ids = [p for p in found.free if p.is_category and not p.is_unique and not named(p.name, TIME_WORDS)]
-        ids = [p for p in ids if not determines(p.codes, found.user_codes) and not determines(found.user_codes, p.codes)]
+        ids = [
+            p for p in ids if not determines(p.codes, found.user_codes) and not determines(found.user_codes, p.codes)
+        ]
         options = [p for p in ids if named(p.name, ITEM_WORDS) or (p.kind == "id" and p.distinct > 10)]
         if options:
-            item = max(options, key=lambda profile: (named(profile.name, ITEM_WORDS) and profile.distinct > 10, profile.distinct))
+            item = max(
+                options,
+                key=lambda profile: (named(profile.name, ITEM_WORDS) and profile.distinct > 10, profile.distinct),
+            )
             found.assign("item", item.name, f"The finest id that users share; {item.distinct:,} of them.")
 
 
@@ -182,7 +190,9 @@ def _find_giveaways(found: Survey) -> None:
     if shares:
         told = ", ".join(f"{name} explains {share:.0%}" for name, share in shares.items())
         reason = f"Left out of the features, since each gives the target away: alone, {told} of its variance."
-        found.assign("outcomes", [*found.roles.get("outcomes", []), *shares], f"{found.reasons.get('outcomes', '')} {reason}")
+        found.assign(
+            "outcomes", [*found.roles.get("outcomes", []), *shares], f"{found.reasons.get('outcomes', '')} {reason}"
+        )
         found.columns = [column for column in found.columns if column.name not in shares]
 
 
@@ -203,16 +213,22 @@ def _join(found: Survey, source: Any, number: int, tables: list[Table]) -> None:
     known = {p.name: p for p in [*map(found.profiles.__getitem__, roles), *(c.profile for c in found.columns)]}
     by = _same_names(known, table) or _same_values(known, profiles)
     if not by:
-        raise InputError(f"{table.source} shares no id with {found.train.source}. Add it to data.joins by hand, with `by`.")
+        raise InputError(
+            f"{table.source} shares no id with {found.train.source}. Add it to data.joins by hand, with `by`."
+        )
     side = Side(Join(file=source, by=by), number, table)
     link = side.link([known[name].values.labels.take(known[name].codes) for name in by])
     found.joins.append((side.join, f"{(link < len(table)).mean():.1%} of the log's rows find a match."))
-    owners = {column.name: column.about for column in found.columns} | dict.fromkeys(found.roles["user"], frozenset(["user"]))
+    owners = {column.name: column.about for column in found.columns} | dict.fromkeys(
+        found.roles["user"], frozenset(["user"])
+    )
     about = frozenset().union(*(owners.get(name, {"item"}) for name in by))
     for name, profile in profiles.items():
         if name not in by.values():
             shared = sum(loose(name) in map(loose, other.names) for other in [found.train, *tables]) > 1
-            joined = replace(profile, name=f"{side.name}.{name}" if shared else name, codes=np.append(profile.codes, 0)[link])
+            joined = replace(
+                profile, name=f"{side.name}.{name}" if shared else name, codes=np.append(profile.codes, 0)[link]
+            )
             _describe(found, joined, about, side.name, len(table))
 
 

@@ -36,7 +36,9 @@ def find_format(cells: Cells, earlier: str | None = None) -> str:
     with warnings.catch_warnings(action="ignore"):
         guess = pd.tseries.api.guess_datetime_format
         patterns = {guess(text, dayfirst) for text in texts[:20] for dayfirst in (False, True)}
-    patterns = {p for p in patterns if p and not re.match(r"%Y\W?%d", p)} | ({earlier} if earlier and "%" in earlier else set())
+    patterns = {p for p in patterns if p and not re.match(r"%Y\W?%d", p)} | (
+        {earlier} if earlier and "%" in earlier else set()
+    )
     read = {p: pd.to_datetime(texts, format=p, errors="coerce", utc=True) for p in sorted(patterns)}
     most = max((times.count() for times in read.values()), default=0)
     best = [pattern for pattern, times in read.items() if times.count() == most]

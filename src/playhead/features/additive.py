@@ -20,15 +20,16 @@ class Additive(Keyed):
 
     Each bias has a variance, which starts as that of a mean of `alpha` labels. A label moves the biases in proportion
     to their variances (a diagonal Kalman filter), so a well-known item leaves the surprise to a new user. `drift` is
-    the part of the first variance that comes back with each label, which keeps a bias able to move.
+    the part of the first variance that comes back with each label, for keys with the user in them: tastes move.
 
-    The features are the estimate and each bias. The value `additive.residual` is a label minus the estimate just
+    The features are the estimate and, with `biases`, each bias. The value `additive.residual` is a label minus the estimate just
     before it.
     """
 
     kind: str = "additive"
     alpha: float = Field(10, gt=0)
     drift: float = Field(0.002, ge=0, le=1)
+    biases: bool = True
 
     example: ClassVar[dict[str, object]] = {"keys": ["user", "item"], "order": 2}
 
@@ -37,7 +38,9 @@ class Additive(Keyed):
 
     def parts(self, scene: Scene) -> Iterator[Part]:
         names = [f"{self.label}.estimate", *(feature_name(f"{self.label}.bias", key) for key in self.all_keys())]
-        yield Part(names, self._fill, uses=tuple(name for key in self.keys for name in key))
+        yield Part(
+            names if self.biases else names[:1], self._fill, uses=tuple(name for key in self.keys for name in key)
+        )
 
     def _fill(self, view: View, _: Ids, out: Array) -> None:
         out[:] = self._learn(view)[0]
@@ -47,29 +50,30 @@ class Additive(Keyed):
 
     def _learn(self, view: View) -> tuple[Array, Array]:
         def learn() -> tuple[Array, Array]:
-            keys, size = view.scene.memo(("keys", self.label), lambda: self._keys(view.scene))
+            ids = view.scene.memo(("keys", self.label), lambda: view.scene.stack(self.all_keys()))
+            keys = ids.codes
             labels, is_logistic = view.stream(), view.log.is_classification
-            out, residuals = np.empty((keys.shape[1] + 1, len(view.rows)), np.float32), np.zeros(len(keys), np.float32)
+            out, residuals = (
+                np.empty((keys.shape[1] * self.biases + 1, len(view.rows)), np.float32),
+                np.zeros(len(keys), np.float32),
+            )
             variance = (4 if is_logistic else 1) / self.alpha  # a label near even odds says 1/4 about a logit
-            state, constant = view.state(size, 0, variance, dtype=np.float32), view.state(1, 0, 4 if is_logistic else 1e9)
-            _learn(labels.steps, keys, labels.values, is_logistic, self.drift * variance, state, constant, residuals, out)
+            state, constant = (
+                view.state(ids, 0, variance, dtype=np.float32),
+                view.state(None, 0, 4 if is_logistic else 1e9),
+            )
+            drifts = np.array(
+                [self.drift * variance * (set(view.log.data.user) <= set(key)) for key in self.all_keys()]
+            )
+            _learn(labels.steps, keys, labels.values, is_logistic, drifts, state, constant, residuals, out)
             return out, residuals
 
         return view.memo(("additive", self.label), learn)
 
-    def _keys(self, scene: Scene) -> tuple[Array, int]:
-        """Rows × keys, as places in one state."""
-        keys, size = np.empty((len(scene.log), len(self.all_keys())), np.int32), 0
-        for column, key in enumerate(self.all_keys()):
-            ids = scene.key(key)
-            keys[:, column] = ids.codes + size
-            size += ids.size
-        return keys, size
-
 
 @kernel
 def _learn(
-    steps: Array, keys: Array, labels: Array, is_logistic: bool, drift: float, state: Array, constant: Array,
+    steps: Array, keys: Array, labels: Array, is_logistic: bool, drifts: Array, state: Array, constant: Array,
     residuals: Array, out: Array,
 ) -> None:  # fmt: skip
     i = 0
@@ -83,7 +87,7 @@ def _learn(
         estimate = 1 / (1 + np.exp(-total)) if is_logistic else total
         if step < 0:
             out[0, i] = estimate
-            for k in range(keys.shape[1]):
+            for k in range(len(out) - 1):
                 out[k + 1, i] = state[keys[row, k], 0]
             i += 1
             continue
@@ -97,4 +101,4 @@ def _learn(
             key = keys[row, k]
             own = state[key, 1]
             state[key, 0] += own * gain * error
-            state[key, 1] = own * (1 - own * curvature * gain) + drift
+            state[key, 1] = own * (1 - own * curvature * gain) + drifts[k]

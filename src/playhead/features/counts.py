@@ -34,7 +34,7 @@ class Count(Statistic):
         if self.span:
             out[0] = trailing(view, Stream(view.events, np.zeros(len(view.log), np.float32)), ids, self.span)[0]
         else:
-            _count(view.events, ids.codes, view.state(ids.size, 0, dtype=np.int32), out)
+            _count(view.events, ids.codes, view.state(ids, 0, dtype=np.int32), out)
 
 
 @kernel
@@ -74,7 +74,7 @@ class Repeats(Keyed):
 
     def _fill(self, view: View, ids: Ids, out: Array) -> None:
         users = view.scene.ids(view.log.data.user_column)
-        by_user, by_key = (view.state(size, 0, 0, dtype=np.int32) for size in (users.size, ids.size))
+        by_user, by_key = (view.state(key, 0, 0, dtype=np.int32) for key in (users, ids))
         _repeats(view.events, users.codes, ids.codes, by_user, by_key, out)
 
 

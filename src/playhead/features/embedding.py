@@ -100,6 +100,9 @@ class Embedding(Generator):
         def find() -> Array:
             data, codes = scene.log.data, scene.fitted(self)[side]
             ids = scene.ids(data.user_column if side == "users" else self._column(data))
+            if 0 < 20 * len(ids.codes) < len(codes):
+                places = np.searchsorted(codes, ids.codes.astype(codes.dtype)).clip(max=len(codes) - 1)
+                return np.where(codes[places] == ids.codes, places, -1).astype(np.int32)
             places = np.full(ids.size, -1, np.int32)
             places[codes] = np.arange(len(codes))
             return gather(places, ids.codes)
@@ -117,7 +120,9 @@ class Embedding(Generator):
             own = [f"{self.label}.{name}" for output in outputs for name in names.get(output, [output])]
             yield Part(own, partial(self._describe, outputs, len(axes)), scene.log.data.user)
         if "lately" in self.outputs:
-            yield Part([f"{self.label}.liked_lately", f"{self.label}.disliked_lately"], self._lately, scene.log.data.user)
+            yield Part(
+                [f"{self.label}.liked_lately", f"{self.label}.disliked_lately"], self._lately, scene.log.data.user
+            )
 
     def _describe(self, outputs: list[Output], axes: int, view: View, ids: Ids, out: Array) -> None:
         fitted, items = view.scene.fitted(self), view.own(self._places(view.scene, "items"))
@@ -146,7 +151,7 @@ class Embedding(Generator):
         if self.plays == "liked":
             items = np.where(view.log.target > fitted["threshold"], items, -1)
         placed = np.empty(((reads < 0).sum(), self.dimensions), np.float32)
-        state = view.state(ids.size, *[0] * self.dimensions, dtype=np.float32)
+        state = view.state(ids, *[0] * self.dimensions, dtype=np.float32)
         _running_sums(steps, ids.codes, items, fitted["item_vectors"], state, placed)
         seen, users = np.unique(reads[reads >= 0], return_inverse=True)
         new = np.where(placed.any(axis=1), len(seen) + np.arange(len(placed)), -1)
@@ -155,7 +160,7 @@ class Embedding(Generator):
 
     def _lately(self, view: View, ids: Ids, out: Array) -> None:
         fitted, labels, keep = view.scene.fitted(self), view.stream(), np.float32(0.5 ** (1 / self.half_life))
-        state = view.state(ids.size, *[0] * (2 * self.dimensions), dtype=np.float32)
+        state = view.state(ids, *[0] * (2 * self.dimensions), dtype=np.float32)
         items, liked = self._places(view.scene, "items"), labels.values > fitted["threshold"]
         _lately(labels.steps, ids.codes, items, liked, fitted["item_vectors"], keep, state, out)
 

@@ -20,10 +20,12 @@ from playhead.features.table import Block
 
 def _at_own_size(columns: Sequence[Column], rows: Array) -> tuple[list[Array], Array, str]:
     """The columns' values, a block's index, and its table: the side table if they all come from one."""
-    first = columns[0]
+    first, table = columns[0], ""
     if first.link is not None and all(column.table == first.table for column in columns):
-        return [column.values for column in columns], first.link[rows], first.table
-    return [column.at(rows) for column in columns], np.arange(len(rows), dtype=np.int32), ""
+        if len(first.values) <= len(rows):
+            return [column.values for column in columns], first.link[rows], first.table
+        table = first.table
+    return [column.at(rows) for column in columns], np.arange(len(rows), dtype=np.int32), table
 
 
 def _sparse(*given: Any, shape: tuple[int, int] | None = None) -> Any:
@@ -169,7 +171,7 @@ class Tags(Generator):
             return {}
         ids, counts = scene.log.ids(self.column), Counter[str]()
         rows = np.bincount(ids.codes, minlength=ids.size)
-        for tags, count in zip(scene.log.vocabularies[self.column].tags(), rows, strict=True):
+        for tags, count in zip(scene.log.vocabularies[self.column].tags(np.arange(ids.size)), rows, strict=True):
             counts.update(dict.fromkeys(tags, count))
         return {"tags": np.array(sorted(sorted(+counts, key=lambda tag: (-counts[tag], tag))[: self.most]), str)}
 
@@ -177,9 +179,10 @@ class Tags(Generator):
         log = scene.log
         if self.column:
             places = {tag: i for i, tag in enumerate(scene.fitted(self)["tags"].tolist())}
-            sets = [[places[tag] for tag in tags if tag in places] for tags in log.vocabularies[self.column].tags()]
-            starts, members = np.cumsum([0, *map(len, sets)]), [place for found in sets for place in found]
             (codes,), index, home = _at_own_size([log.column(self.column, "id")], rows)
+            distinct, codes = np.unique(codes, return_inverse=True)
+            sets = [[places[t] for t in tags if t in places] for tags in log.vocabularies[self.column].tags(distinct)]
+            starts, members = np.cumsum([0, *map(len, sets)]), [place for found in sets for place in found]
             matrix = _sparse((np.ones(len(members)), members, starts), shape=(len(sets), len(places)))[codes]
             names = [f"tags({self.column}={tag})" for tag in places]
         else:

@@ -3,14 +3,16 @@
 import threading
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Self
 
 import numpy as np
 from threadpoolctl import threadpool_limits
 
 from playhead.base.arrays import Array, gather, gather_into
+from playhead.base.errors import InputError
 from playhead.base.work import in_parallel, require_memory
-from playhead.features.generator import Part
+from playhead.features.generator import MOST_FEATURES, Part
 from playhead.features.plan import Plan
 from playhead.features.scene import Learnt, Scene, View
 from playhead.features.table import Feature, Features
@@ -37,70 +39,95 @@ def fit(plan: Plan, timeline: Timeline, oldest_window: int | None = None) -> Lea
     return learnt
 
 
-def compute(
-    scene: Scene, rows: Array, live: bool = False, within: Array | None = None, only: Callable[[Part], bool] | None = None
-) -> Features:
-    """The features of the timeline's `rows`, in that order.
+class _Placed(NamedTuple):
+    part: Part
+    start: int
+    on_snapshot: bool
 
-    A generator that fits on other features passes the snapshot as `within`, and picks their parts with `only`. It
-    gets dense features alone, and none that needs the snapshot.
-    """
-    timeline, plan, log = scene.timeline, scene.plan, scene.log
+
+@dataclass(frozen=True)
+class Layout:
+    """The dense features, and their parts grouped by key, the largest group first."""
+
+    columns: list[Feature]
+    tasks: list[list[_Placed]]
+    has_blocks: bool
+
+    @classmethod
+    def of(cls, scene: Scene, only: Callable[[Part], bool] | None = None) -> Self:
+        """A generator that fits on other features picks their parts with `only`. None of them needs the snapshot."""
+        plan, distinct = scene.plan, _Names()
+        columns: list[Feature] = []
+        tasks: dict[object, list[_Placed]] = {}
+        for path, generator in plan.generators.items():
+            for part in () if only and generator.on_snapshot else generator.parts(scene):
+                on_snapshot = generator.on_snapshot or plan.on_snapshot([*part.key, *part.uses])
+                if not only or (only(part) and not on_snapshot):
+                    tasks.setdefault(frozenset(part.key) or len(columns), []).append(
+                        _Placed(part, len(columns), on_snapshot)
+                    )
+                    columns += [Feature(distinct(name), path, part.key) for name in part.names]
+                if len(columns) > MOST_FEATURES:
+                    raise InputError(
+                        f"{path}: with it there are over {MOST_FEATURES:,} features, the limit. Declare fewer."
+                    )
+        by_size = sorted(tasks.values(), key=lambda task: -sum(len(p.part.names) + len(p.part.key) for p in task))
+        return cls(columns, by_size, not only)
+
+
+def compute(
+    scene: Scene, rows: Array, live: bool = False, within: Array | None = None, layout: Layout | None = None
+) -> Features:
+    """The features of the timeline's `rows`, in that order. With `within`, those rows alone are history."""
+    log, layout = scene.log, layout or Layout.of(scene)
+    remedy = "Declare fewer features, or give the models a window."
+    require_memory(
+        4 * len(layout.columns) * len(rows), f"{len(layout.columns):,} features of {len(rows):,} rows", remedy
+    )
     wanted = np.zeros(len(log), bool)
     wanted[rows] = True
-    views = [View(scene, sweep) for sweep in timeline.sweeps(wanted, live, within)]
-    reads = np.concatenate([view.rows for view in views])
-    source = rows
+    views = [View(scene, sweep) for sweep in scene.sweeps(wanted, live, within)]
+    reads, source = np.concatenate([view.rows for view in views]), rows
     if len(reads) < len(log) or len(views) > 1:
         places = np.empty(len(log), np.int32)
         places[reads] = np.arange(len(reads))
         source = gather(places, rows)
+    in_order = len(views) == 1 and len(source) == len(reads) and bool((source[1:] > source[:-1]).all())
+    dense, local = np.empty((len(layout.columns), len(rows)), np.float32), threading.local()
 
-    generators = {path: g for path, g in plan.generators.items() if not (only and g.on_snapshot)}
-    columns: list[Feature] = []
-    tasks: dict[object, list[tuple[Part, int, bool]]] = {}
-    for path, generator in generators.items():
-        for part in generator.parts(scene):
-            on_snapshot = generator.on_snapshot or plan.on_snapshot([*part.key, *part.uses])
-            if only and (on_snapshot or not only(part)):
-                continue
-            tasks.setdefault(frozenset(part.key) or len(columns), []).append((part, len(columns), on_snapshot))
-            columns += [Feature(name, path, part.key) for name in part.names]
-    remedy = "Declare fewer features, or give the models a window."
-    require_memory(4 * len(columns) * len(rows), f"{len(columns):,} features of {len(rows):,} rows", remedy)
-    dense = np.empty((len(columns), len(rows)), np.float32)
-    local = threading.local()
+    def buffers(width: int) -> list[Array]:
+        """One for each view. Each thread reuses its memory."""
+        if len(getattr(local, "buffer", ())) <= width * len(reads):
+            local.buffer = np.empty(width * len(reads) + 1, np.float32)
+        ends = np.cumsum([width * len(view.rows) for view in views])
+        return [
+            part.reshape(width, len(view.rows)) for part, view in zip(np.split(local.buffer, ends), views, strict=False)
+        ]
 
-    def fill(task: list[tuple[Part, int, bool]]) -> None:
-        ids = scene.key(task[0][0].key)
+    def fill(task: list[_Placed]) -> None:
+        ids = scene.key(task[0].part.key)
         for part, start, on_snapshot in task:
-            width = len(part.names)
-            if len(getattr(local, "buffer", ())) <= width * len(reads):
-                local.buffer = np.empty(width * len(reads) + 1, np.float32)
-            outs, used = [], 0
-            for view in views:
-                outs.append(local.buffer[used : used + width * len(view.rows)].reshape(width, len(view.rows)))
-                used += outs[-1].size
-                part.fill(view, ids, outs[-1])
+            outs = [dense[start : start + len(part.names)]] if in_order else buffers(len(part.names))
+            for view, out in zip(views, outs, strict=True):
+                part.fill(view, ids, out)
                 if on_snapshot:
-                    outs[-1][:, view.own(timeline.ticks.events) <= scene.learnt.edge] = np.nan
-            for line, values in enumerate(outs[0] if len(outs) == 1 else np.hstack(outs), start):
+                    out[:, view.own(view.ticks.events) <= scene.learnt.edge] = np.nan
+            for line, values in enumerate(() if in_order else outs[0] if len(outs) == 1 else np.hstack(outs), start):
                 gather_into(values, source, dense[line])
 
-    in_parallel(fill, sorted(tasks.values(), key=lambda task: -sum(len(t[0].names) + len(t[0].key) for t in task)), "features")
-    blocks = [replace(b, generator=path) for path, g in generators.items() if not only for b in g.blocks(scene, rows)]
-    roles = filter(None, [log.data.user_column, log.data.item])
-    return _with_distinct_names(Features(columns, dense, blocks, {r: gather(scene.ids(r).codes, rows) for r in roles}))
+    in_parallel(fill, layout.tasks, "features")
+    generators = scene.plan.generators.items() if layout.has_blocks else ()
+    blocks = [
+        replace(block, generator=path) for path, generator in generators for block in generator.blocks(scene, rows)
+    ]
+    distinct = _Names(column.name for column in layout.columns if blocks)
+    blocks = [replace(block, names=list(map(distinct, block.names))) for block in blocks]
+    ids = {role: gather(scene.ids(role).codes, rows) for role in (log.data.user_column, log.data.item) if role}
+    return Features(layout.columns, dense, blocks, ids)
 
 
-def _with_distinct_names(features: Features) -> Features:
-    """The second feature of a name, say a mean with another alpha, gets ` #2`."""
-    seen: Counter[str] = Counter()
-
-    def distinct(name: str) -> str:
-        seen[name] += 1
-        return name if seen[name] == 1 else distinct(f"{name} #{seen[name]}")
-
-    columns = [replace(column, name=distinct(column.name)) for column in features.columns]
-    blocks = [replace(block, names=[distinct(name) for name in block.names]) for block in features.blocks]
-    return replace(features, columns=columns, blocks=blocks)
+class _Names(Counter[str]):
+    def __call__(self, name: str) -> str:
+        """The second feature of a name, say a mean with another alpha, gets ` #2`."""
+        self[name] += 1
+        return name if self[name] == 1 else self(f"{name} #{self[name]}")

@@ -43,6 +43,8 @@ class Generator(Settings):
 
     on_snapshot: ClassVar[bool] = False
     """Whether `fit` learns from the snapshot's rows and labels. Otherwise it must not read labels."""
+    keeps_warm: ClassVar[bool] = True
+    """Whether it remembers history in `view.state` alone. Otherwise a warm run sweeps all history for each call."""
     example: ClassVar[dict[str, object]] = {}
     """Settings for the contract tests, over the columns of `playhead.testing.sample_log`."""
 
@@ -134,7 +136,9 @@ class Statistic(Keyed):
         require_order(clock)
         for key in self.all_keys() if clock.kind == "peel" else ():
             if not set(data.user) <= set(key):
-                raise InputError(f"on the peel clock, time gaps need keys with the user in them, and {list(key)} has none.")
+                raise InputError(
+                    f"on the peel clock, time gaps need keys with the user in them, and {list(key)} has none."
+                )
 
 
 class ValueStatistic(Statistic):

@@ -22,7 +22,9 @@ def distinct_keys(parts: Sequence[Ids]) -> tuple[Array, Array]:
 def find_keys(table: Array, parts: Sequence[Ids]) -> Array:
     """Each row's place in a table of `distinct_keys`, or -1."""
     pairs = zip(table, parts, strict=True)
-    key = combine([Ids(np.concatenate([line, p.codes]), max(p.size, int(line.max(initial=0)) + 1)) for line, p in pairs])
+    key = combine(
+        [Ids(np.concatenate([line, p.codes]), max(p.size, int(line.max(initial=0)) + 1)) for line, p in pairs]
+    )
     places = np.full(key.size, -1, np.int32)
     places[key.codes[: table.shape[1]]] = np.arange(table.shape[1])
     return places[key.codes[table.shape[1] :]]

@@ -41,7 +41,7 @@ class TargetMean(ValueStatistic):
             out[0] = prior
             np.divide(total + self.alpha * prior, count + self.alpha, out=out[0], where=count > 0)
         else:
-            _mean(stream.steps, ids.codes, stream.values, prior, float(self.alpha), view.state(ids.size, 0, 0), out)
+            _mean(stream.steps, ids.codes, stream.values, prior, float(self.alpha), view.state(ids, 0, 0), out)
 
 
 @kernel
@@ -81,7 +81,7 @@ class DecayedMean(ValueStatistic):
         return [*super().options(), f"half-life {self.half_life}"]
 
     def advance(self, view: View, ids: Ids, out: Array) -> None:
-        stream, state = view.stream(self.of), view.state(ids.size, 0, 0, 0)
+        stream, state = view.stream(self.of), view.state(ids, 0, 0, 0)
         if isinstance(self.half_life, str):
             times, keep, rate = view.scene.seconds, 1.0, 1 / seconds(self.half_life)
         else:
@@ -124,7 +124,7 @@ class Spread(ValueStatistic):
 
     def advance(self, view: View, ids: Ids, out: Array) -> None:
         stream = view.stream(self.of)
-        _spread(stream.steps, ids.codes, stream.values, view.state(ids.size, 0, 0, 0, 0, 0), out)
+        _spread(stream.steps, ids.codes, stream.values, view.state(ids, 0, 0, 0, 0, 0), out)
 
 
 @kernel

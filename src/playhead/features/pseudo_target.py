@@ -10,11 +10,11 @@ from pydantic import Field
 
 from playhead.base.arrays import Array, Arrays, gather, rows_where
 from playhead.data.ids import Ids
-from playhead.features.engine import compute
+from playhead.features.engine import Layout, compute
 from playhead.features.generator import GENERATORS, Key, Keyed, Part, feature_name
 from playhead.features.lookup import distinct_keys, find_keys
 from playhead.features.scene import Scene, View
-from playhead.history.sorting import sort_rows
+from playhead.base.sorting import sort_rows
 
 FOREST_ROWS = 20_000
 
@@ -40,7 +40,9 @@ class PseudoTarget(Keyed):
     def fit(self, scene: Scene) -> Arrays:
         rows, names = rows_where(scene.snapshot), self._choose(scene)
         sources = names | {name.rpartition(" #")[0] for name in names}
-        features = compute(scene, rows, within=scene.snapshot, only=lambda part: not sources.isdisjoint(part.names))
+        features = compute(
+            scene, rows, within=scene.snapshot, layout=Layout.of(scene, lambda part: not sources.isdisjoint(part.names))
+        )
         chosen = {column.name: line for column, line in zip(features.columns, features.dense, strict=True)}
         fitted = {"names": np.array(sorted(names), str)}
         for i, key in enumerate(self.all_keys()):
@@ -57,7 +59,9 @@ class PseudoTarget(Keyed):
         rows = rows_where(scene.snapshot & ~np.isnan(log.target))
         rows = rows[:: len(rows) // FOREST_ROWS + 1]
         texts = {name for name in log.facts.types if log.facts.role(name, "plain") == "id"}
-        features = compute(scene, rows, within=scene.snapshot, only=lambda part: texts.isdisjoint(part.names))
+        features = compute(
+            scene, rows, within=scene.snapshot, layout=Layout.of(scene, lambda part: texts.isdisjoint(part.names))
+        )
         real = [i for i, line in enumerate(features.dense) if len(np.unique(line[~np.isnan(line)])) > 2]
         if not real:
             return set()

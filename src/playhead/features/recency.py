@@ -28,7 +28,7 @@ class Last(ValueStatistic):
 
     def advance(self, view: View, ids: Ids, out: Array) -> None:
         stream = view.stream(self.of)
-        _last(stream.steps, ids.codes, stream.values, view.state(ids.size, *[np.nan] * self.n, dtype=np.float32), out)
+        _last(stream.steps, ids.codes, stream.values, view.state(ids, *[np.nan] * self.n, dtype=np.float32), out)
 
 
 @kernel
@@ -61,7 +61,7 @@ class Since(Statistic):
         return ["since_first", *(f"since_{back}" for back in range(1, self.n + 1))]
 
     def advance(self, view: View, ids: Ids, out: Array) -> None:
-        _since(view.events, ids.codes, view.log.when, view.state(ids.size, *[0] * (self.n + 2), dtype=np.int64), out)
+        _since(view.events, ids.codes, view.log.when, view.state(ids, *[0] * (self.n + 2), dtype=np.int64), out)
 
 
 @kernel
@@ -107,9 +107,9 @@ class Session(ValueStatistic):
 
     def advance(self, view: View, ids: Ids, out: Array) -> None:
         stream, times, gap = view.stream(self.of), view.log.when, nanoseconds(self.gap)
-        _session_events(view.events, ids.codes, times, gap, view.state(ids.size, 0, 0, 0, 0, dtype=np.int64), out)
-        latest, state = view.state(ids.size, 0, dtype=np.int64), view.state(ids.size, 0, 0, 0)
-        _session_values(stream.steps, ids.codes, stream.values, times, gap, latest, state, view.state(1, 0, 0), out)
+        _session_events(view.events, ids.codes, times, gap, view.state(ids, 0, 0, 0, 0, dtype=np.int64), out)
+        latest, state = view.state(ids, 0, dtype=np.int64), view.state(ids, 0, 0, 0)
+        _session_values(stream.steps, ids.codes, stream.values, times, gap, latest, state, view.state(None, 0, 0), out)
 
 
 @kernel
@@ -130,7 +130,15 @@ def _session_events(steps: Array, keys: Array, times: Array, gap: int, state: Ar
 
 @kernel
 def _session_values(
-    steps: Array, keys: Array, values: Array, times: Array, gap: int, latest: Array, state: Array, whole: Array, out: Array
+    steps: Array,
+    keys: Array,
+    values: Array,
+    times: Array,
+    gap: int,
+    latest: Array,
+    state: Array,
+    whole: Array,
+    out: Array,
 ) -> None:
     i = 0
     for step in steps:
@@ -145,7 +153,12 @@ def _session_values(
             mean = whole[0, 1] / whole[0, 0]
             is_high = values[row] > mean or (values[row] == mean and mean > 0)
             streak = max(streak, 0) + 1 if is_high else min(streak, 0) - 1
-            state[key, 0], state[key, 1], state[key, 2], latest[key, 0] = count + 1, total + values[row], streak, times[row]
+            state[key, 0], state[key, 1], state[key, 2], latest[key, 0] = (
+                count + 1,
+                total + values[row],
+                streak,
+                times[row],
+            )
         else:
             out[3, i], out[4, i] = total / count, streak
             i += 1

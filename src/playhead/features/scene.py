@@ -16,6 +16,8 @@ from playhead.history.keys import combine
 from playhead.history.sweep import Sweep
 from playhead.history.timeline import Timeline
 
+WHOLE = Ids(np.zeros(1, np.int32), 1)
+
 
 @dataclass
 class Learnt:
@@ -48,6 +50,24 @@ class Scene:
     def key(self, key: Key) -> Ids:
         return combine([self.ids(name) for name in key]) if key else Ids(np.zeros(len(self.log), np.int32), 1)
 
+    def stack(self, keys: list[Key]) -> Ids:
+        """Rows × keys, as places in one state."""
+        places, size = np.empty((len(self.log), len(keys)), np.int32), 0
+        for column, key in enumerate(keys):
+            ids = self.key(key)
+            places[:, column] = ids.codes + size
+            size += ids.size
+        return Ids(places, size)
+
+    def state(self, ids: Ids, start: tuple[float, ...], dtype: Any) -> Array:
+        state = np.zeros((ids.size, len(start)), dtype)
+        if any(start):
+            state[:] = start
+        return state
+
+    def sweeps(self, wanted: Array, live: bool, within: Array | None) -> list[Sweep]:
+        return self.timeline.sweeps(wanted, live, within)
+
     @property
     def seconds(self) -> Array:
         return self.memo("seconds", lambda: self.log.when / SECOND)
@@ -79,7 +99,9 @@ class View:
             if of in self.scene.plan.providers:
                 return self.scene.plan.providers[of].stream(self)
             is_target = of is None or of == self.log.data.target
-            values = self.scene.memo(("values", of), lambda: self.log.target if is_target else self.log.numbers(str(of)))
+            values = self.scene.memo(
+                ("values", of), lambda: self.log.target if is_target else self.log.numbers(str(of))
+            )
             enters = self.ticks.labels if is_target or of in self.log.outcomes else self.ticks.events
             known = ~np.isnan(values)
             shared = enters is self.ticks.events and known.all()
@@ -90,14 +112,16 @@ class View:
     def prior(self, of: str | None = None) -> Array:
         """For each read, the mean of all the values that it sees."""
         stream = self.stream(of)
-        return self.memo(("prior", of), lambda: _prior(stream.steps, stream.values, np.empty(len(self.rows), np.float32)))
+        return self.memo(
+            ("prior", of), lambda: _prior(stream.steps, stream.values, self.state(None, 0, 0), len(self.rows))
+        )
 
-    def state(self, size: int, *start: float, dtype: Any = np.float64) -> Array:
-        """A statistic's memory: a line for each of `size` keys, each a copy of `start`."""
-        state = np.zeros((size, len(start)), dtype)
-        if any(start):
-            state[:] = start
-        return state
+    def state(self, ids: Ids | None, *start: float, dtype: Any = np.float64) -> Array:
+        """A statistic's memory: a line for each code of `ids`, or one for all rows. Each begins as `start`.
+
+        A warm run keeps it from one sweep to the next.
+        """
+        return self.scene.state(ids or WHOLE, start, dtype)
 
     def own(self, values: Array) -> Array:
         """The values of the rows that are read."""
@@ -105,8 +129,8 @@ class View:
 
 
 @kernel
-def _prior(steps: Array, values: Array, out: Array) -> Array:
-    total, count, i = 0.0, 0, 0
+def _prior(steps: Array, values: Array, state: Array, reads: int) -> Array:
+    total, count, i, out = state[0, 0], state[0, 1], 0, np.empty(reads, np.float32)
     for step in steps:
         if step >= 0:
             total += values[step]
@@ -114,4 +138,5 @@ def _prior(steps: Array, values: Array, out: Array) -> Array:
         else:
             out[i] = total / count
             i += 1
+    state[0, 0], state[0, 1] = total, count
     return out

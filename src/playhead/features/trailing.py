@@ -1,5 +1,7 @@
 """The number and sum of a key's values over a trailing span of time."""
 
+from typing import Any
+
 import numpy as np
 
 from playhead.base.arrays import Array, kernel
@@ -10,10 +12,15 @@ from playhead.features.scene import Stream, View
 
 def trailing(view: View, stream: Stream, ids: Ids, span: str) -> Array:
     """Two lines, count and sum, over the visible rows at most `span` before each read."""
-    out, rows = np.empty((2, len(view.rows))), len(view.log)
-    ends, chain = view.state(ids.size, -1, -1, -1, dtype=np.int32), view.state(rows, 0, 0, 0, dtype=np.int32)
-    sums = view.state(rows, 0)
-    _trailing(stream.steps, ids.codes, stream.values, view.log.when, nanoseconds(span), ends, chain, sums, out)
+    out, used = np.empty((2, len(view.rows))), view.state(None, 0, dtype=np.int64)
+    pool = Ids(np.zeros(0, np.int32), int(used[0, 0]) + len(stream.steps) - len(view.rows) + 1)
+    ends, chain, sums = (
+        view.state(ids, 0, 0, 0, dtype=np.int32),
+        view.state(pool, 0, 0, 0, dtype=np.int32),
+        view.state(pool, 0),
+    )
+    links = used, ends, chain, sums, view.state(pool, 0, dtype=np.int64)
+    _trailing(stream.steps, ids.codes, stream.values, view.log.when, nanoseconds(span), links, out)
     return out
 
 
@@ -22,33 +29,25 @@ BEFORE, AFTER, COUNT = range(3)
 
 
 @kernel
-def _trailing(
-    steps: Array, keys: Array, values: Array, times: Array, span: int, ends: Array, chain: Array, sums: Array, out: Array
-) -> None:
-    # A key's rows form a chain that holds running totals. A read moves the key's cursor, either way, to the last
-    # row that has expired, and subtracts its totals, so the result does not depend on the reads before it.
-    i = 0
+def _trailing(steps: Array, keys: Array, values: Array, when: Array, span: int, links: Any, out: Array) -> None:
+    # A key's values form a chain that holds running totals; link 0 is the empty start of them all. A read moves the
+    # key's cursor, either way, to the last link that has expired, so the result does not depend on earlier reads.
+    (used, ends, chain, sums, times), i = links, 0
     for step in steps:
         row = max(step, ~step)
         key = keys[row]
         last = ends[key, LAST]
-        count, total = (chain[last, COUNT], sums[last, 0]) if last >= 0 else (0, 0.0)
         if step >= 0:
-            chain[row, BEFORE], chain[row, AFTER], chain[row, COUNT] = last, -1, count + 1
-            sums[row, 0] = total + values[row]
-            if last >= 0:
-                chain[last, AFTER] = row
-            else:
-                ends[key, FIRST] = row
-            ends[key, LAST] = row
+            link = used[0, 0] = used[0, 0] + 1
+            chain[link, BEFORE], chain[link, COUNT], chain[last, AFTER] = last, chain[last, COUNT] + 1, link
+            sums[link, 0], times[link, 0] = sums[last, 0] + values[row], when[row]
+            ends[key, FIRST], ends[key, LAST] = ends[key, FIRST] if last else link, link
             continue
-        expired, start = ends[key, EXPIRED], times[row] - span
-        while expired >= 0 and times[expired] >= start:
+        expired, start = ends[key, EXPIRED], when[row] - span
+        while expired and times[expired, 0] >= start:
             expired = chain[expired, BEFORE]
-        following = chain[expired, AFTER] if expired >= 0 else ends[key, FIRST]
-        while following >= 0 and times[following] < start:
-            expired, following = following, chain[following, AFTER]
+        while expired != last and times[following := chain[expired, AFTER] if expired else ends[key, FIRST], 0] < start:
+            expired = following
         ends[key, EXPIRED] = expired
-        out[0, i] = count - chain[expired, COUNT] if expired >= 0 else count
-        out[1, i] = total - sums[expired, 0] if expired >= 0 else total
+        out[0, i], out[1, i] = chain[last, COUNT] - chain[expired, COUNT], sums[last, 0] - sums[expired, 0]
         i += 1

@@ -1,15 +1,17 @@
 """Clocks: the one place that assigns ticks. A row sees the rows with a strictly smaller tick, and nothing else."""
 
+import datetime
 from typing import Annotated, Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 from pydantic import BeforeValidator, Field, model_validator
 
 from playhead.base.arrays import Array
-from playhead.base.settings import Duration, Registry, Settings, as_list, nanoseconds, wrong
+from playhead.base.settings import SECOND, Duration, Names, Registry, Settings, as_list, nanoseconds, wrong
 from playhead.data.ids import uniform
 from playhead.data.log import Log
 from playhead.data.settings import Need
+from playhead.history.keys import combine
 from playhead.history.rounds import count_rounds, first_of_runs
 
 LATER = 2**32
@@ -46,11 +48,11 @@ class Clock(Settings):
 
     def later_ticks(self, log: Log, rows: Log, live: bool) -> Ticks:
         """The ticks of rows to predict from `log`. If they are `live`, they see the earlier ones among themselves."""
-        ticks = LATER + (self._replay(rows) if live else np.zeros(len(rows), np.int64))
-        return Ticks(ticks, ticks)
+        at_once = np.zeros(len(rows), np.int64)
+        return (self._replay(rows) if live else Ticks(at_once, at_once)).map(lambda ticks: LATER + ticks)
 
-    def _replay(self, rows: Log) -> Array:
-        return self.ticks(rows).events
+    def _replay(self, rows: Log) -> Ticks:
+        return self.ticks(rows)
 
     def matching(self, log: Log) -> Array:
         """The rows that may train and validate."""
@@ -60,6 +62,10 @@ class Clock(Settings):
         """The length of a block, in nanoseconds or rows."""
         return None
 
+    def edge(self, last: int) -> int:
+        """One of the blocks' edges, for a log that ends at `last`."""
+        return last
+
     def position(self, log: Log) -> Array:
         """What makes one row later than another, when a user's rounds are counted or the log is cut."""
         return log.when
@@ -68,31 +74,77 @@ class Clock(Settings):
 CLOCKS = Registry[Clock]("clock")
 
 
-def _block_ends(when: Array, end: int, length: int | None) -> Array:
-    return when if length is None else end - (end - when) // length * length
+class _Flowing(Clock):
+    """A clock that follows the rows as they came, perhaps in blocks."""
+
+    together: Names = ()
+    """Columns, such as a request's id. A user's rows that agree on them share the tick of the first."""
+
+    def needs(self) -> list[Need]:
+        return [Need(column, "id", "together") for column in self.together]
+
+    def _spans(self, log: Log, when: Array, counted: int | None = None) -> Ticks:
+        """When each row's group begins and ends, among the first `counted` rows and the row itself."""
+        if not self.together:
+            return Ticks(when, when)
+        parts = [log.ids(name) for name in self.together]
+        groups, is_alone = combine([log.users, *parts]), np.any([part.codes == 0 for part in parts], axis=0)
+        first, last = np.full(groups.size, when.max(initial=0)), np.full(groups.size, when.min(initial=0))
+        np.minimum.at(first, groups.codes[:counted], when[:counted])
+        np.maximum.at(last, groups.codes[:counted], when[:counted])
+        ends = np.minimum(first[groups.codes], when), np.maximum(last[groups.codes], when)
+        return Ticks(*(np.where(is_alone, when, end) for end in ends))
+
+    def _in_blocks(self, ticks: Ticks, edge: int) -> Ticks:
+        length = self.block()
+        return ticks if length is None else ticks.map(lambda when: edge - (edge - when) // length * length)
 
 
 @CLOCKS.register
-class Time(Clock):
+class Time(_Flowing):
     """A row sees the rows with an earlier time or, with `refresh`, those of earlier blocks."""
 
     kind: str = "time"
     refresh: Duration | None = None
+    at: datetime.time | None = None
+    """A time of day, in UTC, that fixes the blocks' edges. By default they are counted from the log's last time."""
     delay: Duration | None = None
+    """Events count at once, but their labels and outcomes only for rows more than this much later."""
+
+    @model_validator(mode="after")
+    def _check_at(self) -> Self:
+        if self.at is not None and not self.refresh:
+            raise wrong("at", "needs `refresh`, the length of a block.")
+        return self
 
     def block(self) -> int | None:
         return nanoseconds(self.refresh) if self.refresh else None
 
+    def edge(self, last: int) -> int:
+        if self.at is None:
+            return last
+        day = datetime.date(1970, 1, 5)  # a Monday, so that weekly blocks end on one
+        return int(datetime.datetime.combine(day, self.at, self.at.tzinfo or datetime.UTC).timestamp()) * SECOND
+
+    def position(self, log: Log) -> Array:
+        return self._spans(log, log.when).events
+
     def ticks(self, log: Log) -> Ticks:
-        return self.later_ticks(log, log, live=True)
+        return self.ticks_at(self._spans(log, log.when), log.when.max())
 
     def later_ticks(self, log: Log, rows: Log, live: bool) -> Ticks:
-        times = Ticks(rows.when, rows.when + nanoseconds(self.delay) if self.delay else rows.when)
-        return times.map(lambda when: _block_ends(when, log.when.max(), self.block()))
+        both = log.followed_by(rows) if self.together else rows
+        spans = self._spans(both, both.when, None if live else len(log))
+        return self.ticks_at(spans.map(lambda when: when[len(both) - len(rows) :]), log.when.max())
+
+    def ticks_at(self, times: Ticks, last: int) -> Ticks:
+        """The ticks of times, for a log that ends at `last`."""
+        delayed = Ticks(times.events, times.labels + nanoseconds(self.delay)) if self.delay else times
+        return self._in_blocks(delayed, self.edge(last))
 
 
 @CLOCKS.register
-class Order(Clock):
+class Order(_Flowing):
     """A row sees the rows above it in the file or, with `refresh`, those of earlier blocks of so many rows."""
 
     kind: str = "order"
@@ -102,14 +154,13 @@ class Order(Clock):
         return self.refresh
 
     def position(self, log: Log) -> Array:
-        return np.arange(len(log))
+        return self._spans(log, np.arange(len(log))).events
 
     def ticks(self, log: Log) -> Ticks:
-        ticks = _block_ends(np.arange(len(log)), len(log) - 1, self.refresh)
-        return Ticks(ticks, ticks)
+        return self._in_blocks(self._spans(log, np.arange(len(log))), len(log) - 1)
 
-    def _replay(self, rows: Log) -> Array:
-        return np.arange(len(rows)) // (self.refresh or 1)
+    def _replay(self, rows: Log) -> Ticks:
+        return self._in_blocks(self._spans(rows, np.arange(len(rows))), -1)
 
 
 @CLOCKS.register
@@ -151,5 +202,6 @@ class Folds(Clock):
         ticks = (uniform(log.identity(), "folds") * self.n).astype(np.int64)
         return Ticks(ticks, ticks)
 
-    def _replay(self, rows: Log) -> Array:
-        return np.unique(rows.when, return_inverse=True)[1]
+    def _replay(self, rows: Log) -> Ticks:
+        ticks = np.unique(rows.when, return_inverse=True)[1]
+        return Ticks(ticks, ticks)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from playhead.base.arrays import Array, kernel
-from playhead.history.sorting import sort_rows
+from playhead.base.sorting import sort_rows
 
 
 def count_rounds(users: Array, when: Array, matching: Array) -> Array:

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from playhead.base.arrays import Array, gather, kernel
-from playhead.history.sorting import sort_rows
+from playhead.base.sorting import sort_rows
 
 
 @dataclass(frozen=True)
@@ -20,10 +20,14 @@ class Sweep:
     """The rows that get features, in the order of their ticks."""
     ticks: Array | None
     """Every row's tick, or None if each read sees all of `history`."""
+    floor: int | None = None
+    """What enters history before this tick is in the state already."""
 
     def steps(self, enters: Array, known: Array | None = None) -> Array:
         """The steps for a value that enters history at the given ticks. Rows where it is not `known` stay out."""
         rows = self.history if known is None or known.all() else self.history[gather(known, self.history)]
+        if self.floor is not None:
+            rows = rows[gather(enters, rows) >= self.floor]
         if not _is_sorted(rows, enters):
             rows = gather(rows, sort_rows(gather(enters, rows)))
         if self.ticks is None:

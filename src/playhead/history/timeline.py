@@ -10,7 +10,7 @@ from playhead.base.arrays import Array, gather, rows_where
 from playhead.base.work import in_parallel
 from playhead.data.log import Log
 from playhead.history.clocks import Clock, Ticks
-from playhead.history.sorting import sort_rows
+from playhead.base.sorting import sort_rows
 from playhead.history.sweep import Sweep
 
 
@@ -61,5 +61,7 @@ class Timeline:
             reads = rows_where(wanted & ~apart)
             folds = np.unique(ticks[reads])
             sweeps = [Sweep(history[ticks[history] != fold], reads[ticks[reads] == fold], None) for fold in folds]
-        sweeps.append(Sweep(np.arange(len(ticks), dtype=np.int32) if live else history, rows_where(wanted & apart), ticks))
+        sweeps.append(
+            Sweep(np.arange(len(ticks), dtype=np.int32) if live else history, rows_where(wanted & apart), ticks)
+        )
         return [sweep for sweep in sweeps if len(sweep.reads)] or sweeps[-1:]

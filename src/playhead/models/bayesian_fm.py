@@ -1,17 +1,18 @@
 """A full second-order factorization machine, by Gibbs sampling over the blocks of a join."""
 
 from functools import partial
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from pydantic import Field
 
 from playhead.base.arrays import Array, Arrays
+from playhead.base.errors import InputError
 from playhead.base.work import in_parallel, progress
 from playhead.features.table import Features
 from playhead.models.design import Relation, fit_design, id_places, relations
 from playhead.models.gibbs import Chain
-from playhead.models.model import MODELS, Examples, Model
+from playhead.models.model import MODELS, Examples, Model, through
 
 
 @MODELS.register
@@ -29,7 +30,11 @@ class BayesianFm(Model):
     chains: int = Field(2, ge=1)
     kept: int = Field(4, ge=1)
 
+    has_factors: ClassVar[bool] = True
+
     def fit(self, examples: Examples) -> Arrays:
+        if examples.weights is not None:
+            raise InputError("has no use for data.weight: its noise is one number for all rows. Use fm, or trees.")
         fitted, labels = fit_design(examples.features), examples.labels.astype(np.float64)
         mean, scale = (0.0, 1.0) if examples.is_classification else (labels.mean(), labels.std() or 1.0)
         blocks = _blocks(fitted, examples.features)
@@ -56,11 +61,11 @@ class BayesianFm(Model):
             bar.update()
         return averages
 
-    def predict(self, fitted: Arrays, features: Features) -> Array:
+    def predict(self, loaded: Arrays, features: Features) -> Array:
         from scipy.special import ndtr
 
-        blocks, total = _blocks(fitted, features), np.zeros(len(features))
-        for linear, factors in zip(fitted["linear"], fitted["factors"], strict=True):
+        blocks, total = _blocks(loaded, features), np.zeros(len(features))
+        for linear, factors in zip(loaded["linear"], loaded["factors"], strict=True):
             estimate, sums, start = np.zeros(len(features)), np.zeros((len(features), len(factors))), 0
             for block in blocks:
                 own = slice(start, start := start + block.matrix.shape[1])
@@ -69,8 +74,29 @@ class BayesianFm(Model):
                 estimate += (block.matrix @ linear[own].astype(np.float64) - squares / 2)[block.index]
                 sums += (block.matrix @ vectors)[block.index]
             estimate += linear[-1] + (sums**2).sum(axis=1) / 2
-            total += ndtr(estimate) if fitted["is_probit"] else estimate
-        return fitted["scale"][0] + fitted["scale"][1] * total / len(fitted["linear"])
+            total += ndtr(estimate) if loaded["is_probit"] else estimate
+        return loaded["scale"][0] + loaded["scale"][1] * total / len(loaded["linear"])
+
+    def explain(self, loaded: Arrays, features: Features) -> Array:
+        """Shapley values: a feature gets its linear term, and half of each product that it is in."""
+        from scipy import sparse
+        from scipy.special import ndtr
+
+        blocks, width = _blocks(loaded, features), len(features.all)
+        x = sparse.hstack([block.matrix[block.index] for block in blocks], format="csr").astype(float)
+        ids = [np.full(block.matrix.shape[1], width + i) for i, block in enumerate(blocks[: len(features.ids)])]
+        owners, entries = np.concatenate([*ids, *(block.columns for block in blocks)]), x.tocoo()
+        total = np.zeros((len(features), width + len(ids) + 1))
+        for linear, factors in zip(loaded["linear"], loaded["factors"], strict=True):
+            vectors = factors[:, :-1].T.astype(float)
+            own = vectors[entries.col] * entries.data[:, None]
+            shares = linear[entries.col] * entries.data + (own * ((x @ vectors)[entries.row] - own)).sum(axis=1) / 2
+            parts = sparse.coo_array((shares, (entries.row, owners[entries.col])), total.shape).toarray()
+            parts[:, -1] = linear[-1]
+            total += through(ndtr, parts) if loaded["is_probit"] else parts
+        total *= loaded["scale"][1] / len(loaded["linear"])
+        total[:, -1] += loaded["scale"][0]
+        return total
 
 
 def _blocks(fitted: Arrays, features: Features) -> list[Relation]:

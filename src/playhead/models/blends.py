@@ -17,7 +17,10 @@ def fit_blend(kind: Blend, predictions: Array, labels: Array) -> Arrays:
         return {"weights": np.full(count, 1 / count)}
     if kind == "rank":
         levels = np.linspace(0, 1, min(len(labels), 10_000))
-        return {"ranks": np.quantile(predictions, levels, axis=1).T, "scale": np.quantile(predictions.mean(axis=0), levels)}
+        return {
+            "ranks": np.quantile(predictions, levels, axis=1).T,
+            "scale": np.quantile(predictions.mean(axis=0), levels),
+        }
     from scipy.optimize import nnls
 
     # Least squares over weights that sum to one. The ridge keeps the weights of near twins even.

@@ -13,12 +13,13 @@ from playhead.base.arrays import Array, Arrays, rows_where
 from playhead.base.errors import InputError, nearest
 from playhead.base.work import progress, threads
 from playhead.features.table import Features
-from playhead.models.model import MODELS, Examples, Model
+from playhead.models.model import MODELS, Examples, Model, sigmoid, through
 
 MOST_TREES, UNSTOPPED_TREES, PATIENCE, FEWEST_STOPPING_ROWS = 3000, 100, 40, 100
+WATCHED_ROWS = 2000
 TREE_COUNTS = ("n_estimators", "num_boost_round", "num_iterations", "num_trees", "num_round")
 
-Rows = tuple[Any, Array]
+Rows = tuple[Any, Array, Array | None]
 Growth = Iterator[tuple[float, Callable[[int], bytes]]]
 
 
@@ -28,38 +29,60 @@ class Booster(Model):
     params: dict[str, Any] = Field(default_factory=dict)
     """The library's own parameters."""
 
-    def grow(self, params: dict[str, Any], train: Rows, stop: Rows | None) -> Growth:
-        """Add a tree at a time. Yield the loss on `stop`, and a way to save the first so many trees."""
+    def grow(self, params: dict[str, Any], train: Rows, watched: Rows) -> Growth:
+        """Add a tree at a time. Yield the loss on `watched`, and a way to save the first so many trees."""
         raise NotImplementedError
 
     def defaults(self, examples: Examples) -> dict[str, Any]:
         raise NotImplementedError
+
+    def contributions(self, loaded: Any, features: Features) -> Array:
+        """The library's own SHAP values, with the bias last."""
+        raise NotImplementedError
+
+    def explain(self, loaded: Any, features: Features) -> Array:
+        parts, predictions = self.contributions(loaded, features), self.predict(loaded, features)
+        raw = parts.sum(axis=1, dtype=float)
+        with np.errstate(over="ignore"):  # the objective may be any of the library's
+            link = min((np.positive, sigmoid, np.exp), key=lambda link: np.abs(link(raw) - predictions).max())
+        return np.insert(through(link, parts), [-1] * len(features.ids), 0, axis=1)
 
     def fit(self, examples: Examples) -> Arrays:
         features, labels = examples.features, examples.labels
         if not features.all:
             raise InputError("has no features. Declare some, or widen `use`.")
         trees = self.trees or next((self.params[name] for name in TREE_COUNTS if name in self.params), None)
-        stop = None
+        train, stop = None, None
+
+        def rows(chosen: Array | None = None) -> Rows:
+            own = slice(None) if chosen is None else rows_where(chosen)
+            part = features if isinstance(own, slice) else features.take(own)
+            return part.matrix(), labels[own], None if examples.weights is None else examples.weights[own]
+
         if not trees and examples.validated:
             trees = round(int(examples.validated["trees"]) * (len(labels) / int(examples.validated["rows"])) ** 0.5)
         elif not trees:
             marked = examples.stopping()
-            if FEWEST_STOPPING_ROWS <= marked.sum() < len(labels) / 2 and np.ptp(labels[marked]) and np.ptp(labels[~marked]):
-                stop = features.take(rows_where(marked)).matrix(), labels[marked]
-                features, labels = features.take(rows_where(~marked)), labels[~marked]
+            if (
+                FEWEST_STOPPING_ROWS <= marked.sum() < len(labels) / 2
+                and np.ptp(labels[marked])
+                and np.ptp(labels[~marked])
+            ):
+                train, stop = rows(~marked), rows(marked)
             trees = MOST_TREES if stop else UNSTOPPED_TREES
         params = self.defaults(examples) | {k: v for k, v in self.params.items() if k not in TREE_COUNTS}
+        train = train or rows()
         losses: list[float] = []
         with progress(self.name or self.kind, None if stop else trees) as bar:
-            for loss, save in self.grow(params, (features.matrix(), labels), stop):  # noqa: B007
+            watched = stop or rows(np.arange(len(labels)) % (len(labels) // WATCHED_ROWS + 1) == 0)
+            for loss, save in self.grow(params, train, watched):  # noqa: B007
                 losses.append(loss)
                 bar.update()
                 best = int(np.argmin(losses)) + 1 if stop else len(losses)
                 if len(losses) in (trees, best + PATIENCE):
                     break
             model = np.frombuffer(save(best), np.uint8)
-        return {"model": model, "trees": np.array(best), "rows": np.array(len(labels)), "curve": np.array(losses if stop else [])}
+        return {"model": model, "trees": np.array(best), "rows": np.array(len(train[1])), "curve": np.array(losses)}
 
 
 @MODELS.register
@@ -87,19 +110,21 @@ class XGBoost(Booster):
             "nthread": threads(),
         }
 
-    def grow(self, params: dict[str, Any], train: Rows, stop: Rows | None) -> Growth:
+    def grow(self, params: dict[str, Any], train: Rows, watched: Rows) -> Growth:
         import xgboost
 
         params = {self.ALIASES.get(name, name): value for name, value in params.items()}
         binned = params.get("tree_method", "hist") in ("hist", "auto") and params.get("booster") != "gblinear"
         try:
             if binned:
-                data = xgboost.QuantileDMatrix(*train, max_bin=params["max_bin"], nthread=params["nthread"])
+                data = xgboost.QuantileDMatrix(
+                    *train[:2], weight=train[2], max_bin=params["max_bin"], nthread=params["nthread"]
+                )
             else:
-                data = xgboost.DMatrix(*train, nthread=params["nthread"])
-            aside = [xgboost.DMatrix(*stop, nthread=params["nthread"])] if stop else []
+                data = xgboost.DMatrix(*train[:2], weight=train[2], nthread=params["nthread"])
+            aside = xgboost.DMatrix(*watched[:2], weight=watched[2], nthread=params["nthread"])
             with warnings.catch_warnings(record=True, action="always") as said:
-                booster = xgboost.Booster(params | {"validate_parameters": True}, [data, *aside])
+                booster = xgboost.Booster(params | {"validate_parameters": True}, [data, aside])
                 booster.save_config()
             for warning in said:
                 if unused := re.search(r'Parameters: \{ "(.+?)"', str(warning.message)):
@@ -111,19 +136,27 @@ class XGBoost(Booster):
 
             for tree in itertools.count():
                 booster.update(data, tree)
-                loss = 0.0
-                if aside:
-                    metric, value = booster.eval(aside[0]).rpartition("\t")[2].split(":")
-                    loss = float(value) * (-1 if re.search("-(auc|map|ndcg|pre)", metric) else 1)
-                yield loss, save
+                metric, value = booster.eval(aside).rpartition("\t")[2].split(":")
+                yield float(value) * (-1 if re.search("-(auc|map|ndcg|pre)", metric) else 1), save
         except (xgboost.core.XGBoostError, TypeError) as error:
             raise InputError("params: " + re.sub(r"^\[[\d:]+] \S+: ", "", str(error).splitlines()[0])) from None
 
-    def predict(self, fitted: Arrays, features: Features) -> Array:
+    def load(self, fitted: Arrays) -> Any:
         import xgboost
 
-        booster = xgboost.Booster({"nthread": threads()}, model_file=bytearray(fitted["model"]))
-        return booster.predict(xgboost.DMatrix(features.matrix(), nthread=threads()))
+        return xgboost.Booster({"nthread": threads()}, model_file=bytearray(fitted["model"]))
+
+    def predict(self, loaded: Any, features: Features, **options: bool) -> Array:
+        import xgboost
+
+        return loaded.predict(xgboost.DMatrix(features.matrix(), nthread=threads()), **options)
+
+    def contributions(self, loaded: Any, features: Features) -> Array:
+        return self.predict(loaded, features, pred_contribs=True)
+
+    def gains(self, loaded: Any) -> Array:
+        gains = loaded.get_score(importance_type="total_gain") if "gblinear" not in loaded.save_config() else {}
+        return np.array([gains.get(f"f{i}", 0.0) for i in range(loaded.num_features())])
 
 
 @MODELS.register
@@ -144,6 +177,7 @@ class LightGBM(Booster):
             "bagging_freq": 1,
             "feature_fraction": 0.5 if len(examples.features.columns) > 10 else 1.0,
             "max_bin": 63,
+            "bin_construct_sample_cnt": 30_000,
             "deterministic": True,
             "force_col_wise": True,
             "seed": examples.seed,
@@ -151,7 +185,7 @@ class LightGBM(Booster):
             "verbosity": -1,
         }
 
-    def grow(self, params: dict[str, Any], train: Rows, stop: Rows | None) -> Growth:
+    def grow(self, params: dict[str, Any], train: Rows, watched: Rows) -> Growth:
         import lightgbm
 
         # With its log silenced, LightGBM passes over a misspelt name, and prefers our default to a user's alias.
@@ -161,19 +195,27 @@ class LightGBM(Booster):
             raise InputError(f"params.{name}: LightGBM has no such parameter. {nearest(name, names)}")
         params = {names[name]: value for name, value in params.items()}
         try:
-            data = lightgbm.Dataset(*train, params=params)
+            data = lightgbm.Dataset(*train[:2], weight=train[2], params=params)
             booster = lightgbm.Booster(params, data)
-            if stop:
-                booster.add_valid(data.create_valid(*stop, params=params), "stop")
+            booster.add_valid(data.create_valid(*watched, params=params), "watched")
             while True:
                 booster.update()
-                _, _, value, is_gain = booster.eval_valid()[-1][:4] if stop else (0, 0, 0.0, False)
+                _, _, value, is_gain = (booster.eval_valid() or [(0, 0, 0.0, False)])[-1][:4]
                 yield -value if is_gain else value, lambda trees: booster.model_to_string(trees).encode()
         except lightgbm.basic.LightGBMError as error:
             raise InputError(f"params: {str(error).splitlines()[0]}") from None
 
-    def predict(self, fitted: Arrays, features: Features) -> Array:
+    def load(self, fitted: Arrays) -> Any:
         import lightgbm
 
-        booster = lightgbm.Booster(model_str=fitted["model"].tobytes().decode())
-        return np.asarray(booster.predict(features.matrix(), num_threads=threads()))
+        return lightgbm.Booster(model_str=fitted["model"].tobytes().decode())
+
+    def predict(self, loaded: Any, features: Features) -> Array:
+        return loaded.predict(features.matrix(), num_threads=threads())
+
+    def contributions(self, loaded: Any, features: Features) -> Array:
+        parts = loaded.predict(features.matrix(), pred_contrib=True, num_threads=threads())
+        return parts if isinstance(parts, np.ndarray) else parts.toarray()
+
+    def gains(self, loaded: Any) -> Array:
+        return loaded.feature_importance("gain")

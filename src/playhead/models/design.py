@@ -66,6 +66,8 @@ def relations(fitted: Arrays, features: Features) -> list[Relation]:
         matrix.data[np.isnan(matrix.data)] = 0
         matrix.eliminate_zeros()
         numbers: dict[Any, int] = {}
-        groups_ = np.array([numbers.setdefault(group, len(numbers)) for piece in pieces for group in piece[2]], np.int32)
+        groups_ = np.array(
+            [numbers.setdefault(group, len(numbers)) for piece in pieces for group in piece[2]], np.int32
+        )
         found.append(Relation(matrix, index.astype(np.int32), np.concatenate([piece[1] for piece in pieces]), groups_))
     return found

@@ -1,6 +1,6 @@
 """A factorization machine with user × item factors and a linear part, trained by plain SGD."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from pydantic import Field
@@ -12,7 +12,7 @@ from playhead.base.work import progress
 from playhead.features.table import Features
 from playhead.history.prefetch import prefetch
 from playhead.models.design import fit_design, id_places, relations
-from playhead.models.model import MODELS, Examples, Model
+from playhead.models.model import MODELS, Examples, Model, sigmoid, through
 
 
 class Penalties(Settings):
@@ -41,6 +41,8 @@ class Fm(Model):
     """The standard deviation of the first factors."""
     standardise: bool = True
 
+    has_factors: ClassVar[bool] = True
+
     def fit(self, examples: Examples) -> Arrays:
         labels, is_logistic = examples.labels.astype(np.float64), examples.is_classification
         fitted, random = fit_design(examples.features), np.random.default_rng(examples.seed)
@@ -52,19 +54,41 @@ class Fm(Model):
             factors = random.normal(0, self.start, (size, self.factors * (len(examples.features.ids) > 1)))
             factors[-1] = 0
             fitted |= {f"{side}_factors": factors.astype(np.float32), f"{side}_bias": np.zeros(size, np.float32)}
+        row_weights = np.ones(len(labels)) if examples.weights is None else examples.weights
         l2 = np.array([getattr(self.l2, group) for group in WEIGHTS], np.float32)
         with progress(self.name or self.kind, self.epochs) as bar:
             for epoch in range(1, self.epochs + 1):
                 order = random.permutation(len(labels))
-                sgd(order, labels / scale, np.float32(self.step), l2, *_arguments(fitted, users, items, x))
+                loss = sgd(
+                    order, labels / scale, row_weights, np.float32(self.step), l2, *_arguments(fitted, users, items, x)
+                )
                 if not all(np.abs(fitted[group]).max(initial=0) < 1e6 * (1 + labels.std()) for group in WEIGHTS):
                     raise InputError(f"step: the fit diverged in epoch {epoch}. Lower it, or scale the features.")
+                fitted["curve"] = np.append(fitted.get("curve", []), loss * scale)
                 bar.update()
         return {name: np.asarray(values) for name, values in fitted.items()}
 
-    def predict(self, fitted: Arrays, features: Features) -> Array:
-        users, items, _, x = _inputs(fitted, features)
-        return _predict(*_arguments(fitted, users, items, x)) * fitted["scale"]
+    def predict(self, loaded: Arrays, features: Features) -> Array:
+        users, items, _, x = _inputs(loaded, features)
+        return _predict(*_arguments(loaded, users, items, x)) * loaded["scale"]
+
+    def explain(self, loaded: Arrays, features: Features) -> Array:
+        """The user and the item each get their bias and half of their factors' product."""
+        users, items, _, x = _inputs(loaded, features)
+        half = (loaded["user_factors"][users] * loaded["item_factors"][items]).sum(axis=1) / 2
+        ids = [loaded["user_bias"][users] + half, loaded["item_bias"][items] + half]
+        places = np.argsort(np.concatenate([np.zeros(0, int), *(r.columns for r in relations(loaded, features))]))
+        linear = (x.toarray() * loaded["linear"])[:, places]
+        if len(features.ids) == 1:
+            return self._on_scale(loaded, [linear, ids[0], loaded["mean"] + ids[1]])
+        return self._on_scale(loaded, [linear, *ids, np.full(len(users), loaded["mean"])])
+
+    def _on_scale(self, fitted: Arrays, parts: list[Array]) -> Array:
+        return (
+            through(sigmoid, np.column_stack(parts))
+            if fitted["is_logistic"]
+            else np.column_stack(parts) * fitted["scale"]
+        )
 
 
 WEIGHTS = ("user_factors", "item_factors", "user_bias", "item_bias", "linear")
@@ -103,8 +127,19 @@ def _predict(rows: Any, weights: Any, mean: float, is_logistic: bool) -> Array:
 
 
 @fast_kernel
-def sgd(order: Array, labels: Array, step: float, l2: Array, rows: Any, weights: Any, mean: float, is_logistic: bool) -> None:
-    """One epoch."""
+def sgd(
+    order: Array,
+    labels: Array,
+    row_weights: Array,
+    step: float,
+    l2: Array,
+    rows: Any,
+    weights: Any,
+    mean: float,
+    is_logistic: bool,
+) -> float:
+    """One epoch. Returns the root of its mean squared error."""
+    squares = 0.0
     (users, items, starts, columns, x), (p, q, user_bias, item_bias, linear) = rows, weights
     for i, row in enumerate(order):
         ahead = order[min(i + 4, len(order) - 1)]
@@ -112,7 +147,8 @@ def sgd(order: Array, labels: Array, step: float, l2: Array, rows: Any, weights:
         prefetch(columns, starts[ahead])
         prefetch(x, starts[ahead])
         user, item = users[row], items[row]
-        error = np.float32(labels[row] - _estimate(row, rows, weights, mean, is_logistic))
+        error = np.float32(row_weights[row] * (labels[row] - _estimate(row, rows, weights, mean, is_logistic)))
+        squares += error * error
         own, other, keep_own, keep_other = p[user], q[item], 1 - step * l2[0], 1 - step * l2[1]
         keep_own, keep_other, move = np.float32(keep_own), np.float32(keep_other), step * error
         for f in range(len(own)):
@@ -121,3 +157,4 @@ def sgd(order: Array, labels: Array, step: float, l2: Array, rows: Any, weights:
         item_bias[item] += step * (error - l2[3] * item_bias[item])
         for j in range(starts[row], starts[row + 1]):
             linear[columns[j]] += step * (error * x[j] - l2[4] * linear[columns[j]])
+    return np.sqrt(squares / len(order))

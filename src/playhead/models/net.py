@@ -11,7 +11,7 @@ from playhead.base.arrays import Array, Arrays, kernel
 from playhead.base.settings import as_list
 from playhead.base.work import in_parallel
 from playhead.features.table import Features
-from playhead.models.model import MODELS, Examples, Model
+from playhead.models.model import MODELS, Examples, Model, sigmoid, through
 
 KNOTS, BATCH, CHUNK, FEWEST_STEPS = 17, 256, 16_384, 600
 
@@ -28,7 +28,7 @@ class Net(Model):
     layers: Annotated[tuple[Annotated[int, Field(ge=1, le=4096)], ...], BeforeValidator(as_list)] = (64, 32)
     epochs: int = Field(4, ge=1)
     step: float = Field(0.002, gt=0, le=1)
-    l2: float = Field(0.05, ge=0)
+    l2: float = Field(0.1, ge=0)
     nets: int = Field(2, ge=1)
 
     def fit(self, examples: Examples) -> Arrays:
@@ -36,7 +36,10 @@ class Net(Model):
 
         labels, features = examples.labels, examples.features
         mean, scale = (0.0, 1.0) if examples.is_classification else (labels.mean(), labels.std() or 1.0)
-        fitted = _fit_inputs(features) | {"scale": np.array([mean, scale]), "is_logistic": np.array(examples.is_classification)}
+        fitted = _fit_inputs(features) | {
+            "scale": np.array([mean, scale]),
+            "is_logistic": np.array(examples.is_classification),
+        }
         train = partial(self._train, _inputs(fitted, features), ((labels - mean) / scale).astype(np.float32), examples)
         with threadpool_limits(1):  # results must not depend on the number of threads
             nets = in_parallel(train, np.random.default_rng(examples.seed).spawn(self.nets), self.name or self.kind)
@@ -52,22 +55,48 @@ class Net(Model):
         )  # fmt: skip
         classes = {"classes": [0, 1]} if examples.is_classification else {}
         epochs = max(self.epochs, min(100, FEWEST_STEPS * BATCH // len(labels)))
-        chunks = [c for _ in range(epochs) for c in np.array_split(random.permutation(len(labels)), len(labels) // CHUNK + 1)]
+        chunks = [
+            c for _ in range(epochs) for c in np.array_split(random.permutation(len(labels)), len(labels) // CHUNK + 1)
+        ]
         later = []
         with config_context(assume_finite=True):
             for i, rows in enumerate(chunks):
-                net.partial_fit(inputs[rows], labels[rows], **classes)
+                net.partial_fit(
+                    inputs[rows], labels[rows], None if examples.weights is None else examples.weights[rows], **classes
+                )
                 if i >= len(chunks) // 2:
                     later.append([np.vstack(layer) for layer in zip(net.coefs_, net.intercepts_, strict=True)])
         return [np.mean(layer, axis=0) for layer in zip(*later, strict=True)]
 
-    def predict(self, fitted: Arrays, features: Features) -> Array:
-        values = _inputs(fitted, features).astype(np.float64)
+    def predict(self, loaded: Arrays, features: Features) -> Array:
+        return _link(loaded, self._layers(loaded, _inputs(loaded, features))[-1][:, :, 0].mean(axis=0))
+
+    def _layers(self, fitted: Arrays, inputs: Array) -> list[Array]:
+        """Each layer's sums, as nets × rows × units."""
+        sums = [inputs.astype(float)]
         for i in range(len(self.layers) + 1):
             weights = fitted[f"weights{i}"]
-            values = (np.maximum(values, 0) if i else values) @ weights[:, :-1] + weights[:, -1:]
-        values = values[:, :, 0].mean(axis=0)
-        return 1 / (1 + np.exp(-values)) if fitted["is_logistic"] else fitted["scale"][0] + fitted["scale"][1] * values
+            sums.append((np.maximum(sums[-1], 0) if i else sums[-1]) @ weights[:, :-1] + weights[:, -1:])
+        return sums[1:]
+
+    def explain(self, loaded: Arrays, features: Features) -> Array:
+        """DeepLIFT's rescale rule, against a row whose inputs are all zero."""
+        inputs, width = _inputs(loaded, features), len(features.all)
+        sums, zeros = self._layers(loaded, inputs), self._layers(loaded, 0 * inputs[:1])
+        slopes = np.ones_like(sums[-1])
+        for i in range(len(self.layers), -1, -1):
+            slopes = slopes @ loaded[f"weights{i}"][:, :-1].swapaxes(1, 2)
+            if i:
+                change = sums[i - 1] - zeros[i - 1]
+                slopes *= (np.maximum(sums[i - 1], 0) - np.maximum(zeros[i - 1], 0)) / np.where(change, change, 1)
+        shares, parts = slopes.mean(axis=0) * inputs, np.zeros((len(inputs), width + len(features.ids) + 1))
+        parts[:, :width], parts[:, -1] = shares[:, :width], zeros[-1].mean()
+        parts[:, loaded["gaps"]] += shares[:, width:]
+        return through(partial(_link, loaded), parts)
+
+
+def _link(fitted: Arrays, sums: Array) -> Array:
+    return sigmoid(sums) if fitted["is_logistic"] else fitted["scale"][0] + fitted["scale"][1] * sums
 
 
 def _fit_inputs(features: Features) -> Arrays:

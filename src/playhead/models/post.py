@@ -65,4 +65,6 @@ class Pull(Step):
     def apply(self, predictions: Array, features: Array) -> Array:
         low, high, _, count = features
         outside = (count >= self.fewest) & ((predictions < low - self.margin) | (predictions > high + self.margin))
-        return np.where(outside, predictions + self.share * (np.clip(predictions, low, high) - predictions), predictions)
+        return np.where(
+            outside, predictions + self.share * (np.clip(predictions, low, high) - predictions), predictions
+        )

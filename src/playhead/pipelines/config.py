@@ -51,6 +51,9 @@ class Config(Settings):
         for i, model in enumerate(self.models):
             for name in set(model.use or ()) - names:
                 raise wrong(f"models[{i}].use", f"no generator is called {name!r}. {nearest(name, names)}")
+        for i, model in enumerate(self.models):
+            if isinstance(model.last, str) and not self.data.time:
+                raise wrong(f"models[{i}].last", "a length of time needs data.time. Give a number of rows.")
         if self.metric and self.metric not in METRICS:
             raise wrong("metric", f"unknown metric {self.metric!r}. {nearest(self.metric, METRICS)}")
         if self.clock and self.clock.kind == "time" and not self.data.time:
@@ -82,18 +85,19 @@ class Config(Settings):
         return Plan(self.generators() | helpers, self.data, self.the_clock, self.seed)
 
     def needs(self) -> list[Need]:
-        return [*(need._replace(path=f"clock.{need.path}") for need in self.the_clock.needs()), *self.plan().needs()]
+        needs = [need._replace(path=f"clock.{need.path}") for need in self.the_clock.needs()]
+        needs += [Need(name, "id", f"models[{i}].where") for i, model in enumerate(self.models) for name in model.where]
+        return needs + self.plan().needs()
 
     @property
     def model_names(self) -> list[str]:
         labels = [model.name or model.kind for model in self.models]
         return [label if labels.count(label) == 1 else f"{label} {i}" for i, label in enumerate(labels, 1)]
 
-    def as_yaml(self) -> str:
-        """With every default filled in."""
+    def as_yaml(self, defaults: bool = True) -> str:
         yaml, text = YAML(typ="safe", pure=True), io.StringIO()
         yaml.width, yaml.sort_base_mapping_type_on_output = 120, False  # type: ignore[assignment]
-        yaml.dump(self.model_dump(mode="json"), text)
+        yaml.dump(self.model_dump(mode="json", exclude_unset=not defaults), text)
         return text.getvalue()
 
 

@@ -52,7 +52,9 @@ class Draft:
             lines += _comment(reason, indent)
             if path[-1]:
                 start = "- " if path[-1] == "-" else f"{_flow(path[-1])}: "
-                lines.append(indent + start + _flow(value, WIDTH - len(indent + start) - 12).replace("\n", f"\n{indent}  "))
+                lines.append(
+                    indent + start + _flow(value, WIDTH - len(indent + start) - 12).replace("\n", f"\n{indent}  ")
+                )
         return "\n".join(lines) + "\n"
 
 

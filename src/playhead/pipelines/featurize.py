@@ -9,7 +9,7 @@ from playhead.base.errors import InputError
 from playhead.base.files import PathLike
 from playhead.base.work import Stopwatch, logger, thread_limit
 from playhead.data.reader import Reader
-from playhead.data.tables import check_writable, write_table
+from playhead.data.sources import check_writable, write_table
 from playhead.features import engine
 from playhead.features.scene import Learnt
 from playhead.pipelines.config import ConfigLike, load_config
@@ -17,7 +17,9 @@ from playhead.pipelines.history import History, features_of
 from playhead.pipelines.mirror import mirrored
 
 
-def featurize(config: ConfigLike, out: PathLike | None = None, *, test: Any = False, train: Any = None) -> pd.DataFrame:
+def featurize(
+    config: ConfigLike, out: PathLike | None = None, *, test: Any = False, train: Any = None, cluster: str | None = None
+) -> pd.DataFrame:
     """The features of every training row, in the file's order. Validation and windows play no part.
 
     With `test=True`, those of the config's test file; or pass rows to predict as `test`. `train` replaces the

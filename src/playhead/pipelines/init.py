@@ -13,7 +13,7 @@ from playhead.base.files import PathLike, atomic, refuse_to_replace
 from playhead.base.settings import as_list, parse
 from playhead.data.settings import Data, is_frame
 from playhead.data.survey import Survey, survey
-from playhead.data.tables import read_table
+from playhead.data.sources import read_table, refuse_to_overwrite
 from playhead.history.clocks import CLOCKS
 from playhead.pipelines.config import Config, parse_config
 from playhead.pipelines.draft import Draft
@@ -48,8 +48,7 @@ def init(
     sides = list(as_list(join))
     if out is not None:
         refuse_to_replace(Path(out), force)
-        if any(not is_frame(file) and Path(file).resolve() == Path(out).resolve() for file in [train, test, *sides] if file is not None):
-            raise InputError(f"{out} is an input of this command. Choose another --out.")
+        refuse_to_overwrite(out, [train, test, *sides])
     given = {"target": target, "user": user and list(as_list(user)), "item": item, "time": time}
     found = survey(train, test, sides, {role: value for role, value in given.items() if value})
     data = parse(Data, {"train": train, "test": test, **found.roles})
@@ -71,7 +70,9 @@ def init(
     if test is not None:
         draft.put("data.test", place(test, "test"))
     for role, value in found.roles.items():
-        draft.put(f"data.{role}", value[0] if role == "user" and len(value) == 1 else value, found.reasons.get(role, ""))
+        draft.put(
+            f"data.{role}", value[0] if role == "user" and len(value) == 1 else value, found.reasons.get(role, "")
+        )
     for number, (side, reason) in enumerate(found.joins):
         by = list(side.by) if list(side.by) == list(side.by.values()) else side.by
         name = {"name": f"join{number}"} if is_frame(side.file) else {}
@@ -82,9 +83,13 @@ def init(
     draft.put("validation", mirror.validation)
     RECIPES[recipe](Kitchen(found, data, CLOCKS.build(mirror.clock), VALIDATIONS.build(mirror.validation), draft))
     for reason in dict.fromkeys(found.left_out.values()):
-        draft.note("features", f"Left out, since {reason}: {', '.join(n for n, r in found.left_out.items() if r == reason)}.")
+        draft.note(
+            "features", f"Left out, since {reason}: {', '.join(n for n, r in found.left_out.items() if r == reason)}."
+        )
     if found.test is None or found.test.find(target):
-        draft.note("features", "Check the columns above: list under data.outcomes any that is known only after the event.")
+        draft.note(
+            "features", "Check the columns above: list under data.outcomes any that is known only after the event."
+        )
     config = parse_config(draft.mapping(), Path(out).parent if out else Path())
     if out is not None:
         with atomic(Path(out), force) as file:
@@ -94,7 +99,9 @@ def init(
 
 def _mirror(found: Survey, data: Data, clock: str | None, recipe: str) -> Mirror:
     has_test = found.test is not None and len(found.test) > 0
-    mirror = mirror_test(data, found.train, found.test) if found.test and has_test else mirror_log(data, found.train, clock)
+    mirror = (
+        mirror_test(data, found.train, found.test) if found.test and has_test else mirror_log(data, found.train, clock)
+    )
     chooser = "--clock"
     if not clock and recipe == "deezer" and mirror.validation["kind"] == "last_n":
         clock, chooser = "peel", "The recipe"

@@ -13,7 +13,8 @@ from playhead.data.ids import spell_rows
 from playhead.data.log import Log
 from playhead.data.reader import Reader
 from playhead.data.settings import Data, Need
-from playhead.data.tables import Table, read_table
+from playhead.data.sources import read_table
+from playhead.data.tables import Table
 from playhead.history.clocks import CLOCKS
 from playhead.history.rounds import count_rounds, first_of_runs
 from playhead.pipelines.config import Config
@@ -43,7 +44,7 @@ def mirrored(config: Config) -> tuple[Config, list[str]]:
     if config.clock and config.clock.block():
         mirror = replace(mirror, validation={"kind": "cut"})
     if data.test is not None:
-        mirror = mirror_test(data, read_table(data.train), read_table(data.test))
+        mirror = mirror_test(data, *(read_table(file, headers=data.headers) for file in (data.train, data.test)))
     validation = config.validation or VALIDATIONS.build(mirror.validation)
     filled = config.model_copy(update={"clock": config.clock or CLOCKS.build(mirror.clock), "validation": validation})
     if not config.clock and data.time:
@@ -60,7 +61,9 @@ def default_mirror(data: Data, clock: str | None = None) -> Mirror:
     clock = clock or ("time" if data.time else "folds")
     if clock == "folds":
         return Mirror({"kind": clock}, {"kind": "random"}, "Without a test file, rows are held out at random.")
-    return Mirror({"kind": clock}, {"kind": "last_n", "n": 1}, "Without a test file, each user's next event is the task.")
+    return Mirror(
+        {"kind": clock}, {"kind": "last_n", "n": 1}, "Without a test file, each user's next event is the task."
+    )
 
 
 def mirror_log(data: Data, train: Table, clock: str | None) -> Mirror:
@@ -101,7 +104,9 @@ def mirror_test(data: Data, train: Table, test: Table) -> Mirror:
     if not where:
         return Mirror({"kind": "time" if data.time else "peel"}, validation, reason, shape)
     first = _start_runs(log, rows, where)
-    reason += f" All have {', '.join(f'{c} in {v}' for c, v in where.items())}" + (", and start a run of such rows." if first else ".")
+    reason += f" All have {', '.join(f'{c} in {v}' for c, v in where.items())}" + (
+        ", and start a run of such rows." if first else "."
+    )
     return Mirror({"kind": "peel", "where": where, "first": first}, validation, reason, shape)
 
 
@@ -129,7 +134,9 @@ def _narrow_columns(data: Data, train: Table, test: Table) -> dict[str, list[Any
             usual = np.bincount(places) >= STRAYS * len(test)
             values = pc.unique(labels.filter(usual)).to_pylist() if usual[places].mean() > 1 - 3 * STRAYS else [None]
             if len(values) <= 3 and None not in values:
-                found[name] = [int(value) if value.isdecimal() and str(int(value)) == value else value for value in sorted(values)]
+                found[name] = [
+                    int(value) if value.isdecimal() and str(int(value)) == value else value for value in sorted(values)
+                ]
     return found
 
 

@@ -1,35 +1,57 @@
-"""`predict` and `replay`, for a run in memory or on disk."""
+"""`predict`, `replay` and `observe`, for a run in memory or on disk.
 
+`join` gives newer side tables: files named like those that they replace, or a mapping from a join's name.
+"""
+
+from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
 from playhead.base.files import PathLike
-from playhead.data.tables import check_writable, write_table
+from playhead.base.work import thread_limit
+from playhead.data.sources import check_writable, write_table
 from playhead.pipelines.run import Run
-from playhead.pipelines.store import load
-
-RunLike = Run | PathLike
+from playhead.pipelines.store import RunLike, check_destination, load
 
 
-def open_run(run: RunLike, allow_plugins: bool = False) -> Run:
-    return run if isinstance(run, Run) else load(run, allow_plugins=allow_plugins)
-
-
-def predict(run: RunLike, rows: Any, out: PathLike | None = None, *, allow_plugins: bool = False) -> pd.DataFrame:
+def predict(
+    run: RunLike, rows: Any, out: PathLike | None = None, *, join: Any = (), allow_plugins: bool = False
+) -> pd.DataFrame:
     """A prediction for each row of a file or frame, in its order. Labels in it, if any, are ignored."""
-    return _written(Run.predict, run, rows, out, allow_plugins)
+    return _written(Run.predict, load(run, allow_plugins=allow_plugins), rows, out, join)
 
 
-def replay(run: RunLike, rows: Any, out: PathLike | None = None, *, allow_plugins: bool = False) -> pd.DataFrame:
+def replay(
+    run: RunLike, rows: Any, out: PathLike | None = None, *, join: Any = (), allow_plugins: bool = False
+) -> pd.DataFrame:
     """Tick by tick: predict labelled rows, then add them to history. The run itself does not change."""
-    return _written(Run.replay, run, rows, out, allow_plugins)
+    return _written(Run.replay, load(run, allow_plugins=allow_plugins), rows, out, join)
 
 
-def _written(method: Any, run: RunLike, rows: Any, out: PathLike | None, allow_plugins: bool) -> pd.DataFrame:
+def observe(
+    run: RunLike,
+    rows: Any,
+    out: PathLike | None = None,
+    *,
+    join: Any = (),
+    force: bool = False,
+    allow_plugins: bool = False,
+) -> Run:
+    """The same models, with the rows added to history. A row that it has already counts once."""
     if out is not None:
-        check_writable(out, [rows])
-    predictions = method(open_run(run, allow_plugins), rows)
+        check_destination(Path(out), force, [rows])
+    observed = load(run, allow_plugins=allow_plugins).observe(rows, join)
+    if out is not None:
+        observed.save(out, force)
+    return observed
+
+
+def _written(method: Any, run: Run, rows: Any, out: PathLike | None, join: Any) -> pd.DataFrame:
+    if out is not None:
+        check_writable(out, [rows, *run.config.data.sources, *(run.path.glob("*.parquet") if run.path else ())])
+    with thread_limit(run.config.threads):
+        predictions = method(run, rows, join)
     if out is not None:
         write_table(predictions, out)
     return predictions

@@ -1,4 +1,4 @@
-"""A run as a folder of JSON, YAML, Parquet and plain arrays. It holds no code, and needs no file outside it."""
+"""A run as a folder of JSON, Parquet and plain arrays. It holds no code, and needs no file outside it."""
 
 import contextlib
 import json
@@ -19,15 +19,19 @@ from playhead.data.ids import Vocabulary
 from playhead.data.joins import Side
 from playhead.data.log import Facts, Log
 from playhead.data.reader import Reader
-from playhead.data.tables import Table, fingerprint, write_table
+from playhead.data.sources import fingerprint, refuse_to_overwrite, write_table
+from playhead.data.tables import Table
 from playhead.features.scene import Learnt
-from playhead.pipelines.config import parse_config, read_yaml
+from playhead.pipelines.config import parse_config
 from playhead.pipelines.ensemble import Ensemble
 from playhead.pipelines.run import Run
+from playhead.reporting.results import Results
 
 FORMAT = 1
-UNCHECKED = {"run.json", "metrics.json", "predictions.csv"}
-"""Results, which `score` and users may change. Every other file must be as it was saved."""
+UNCHECKED = {"run.json", "config.yaml", "metrics.json", "predictions.csv", "answers.parquet"}
+"""Copies for people, and what `score` adds. Every other file must be as it was saved."""
+
+RunLike = Run | PathLike
 
 
 def check_destination(path: Path, force: bool, inputs: Iterable[Any] = ()) -> None:
@@ -35,122 +39,167 @@ def check_destination(path: Path, force: bool, inputs: Iterable[Any] = ()) -> No
     refuse_to_replace(path, force)
     if path.exists() and not (path / "run.json").is_file() and (path.is_file() or any(path.iterdir())):
         raise InputError(f"{path} exists and is not a run, so --force will not replace it. Choose another --out.")
-    if any(isinstance(file, Path) and file.resolve().is_relative_to(path.resolve()) for file in inputs):
-        raise InputError(f"{path} holds an input of this command. Choose another --out.")
+    refuse_to_overwrite(path, inputs)
 
 
 def save(run: Run, path: Path, force: bool = False) -> None:
     check_destination(path, force)
-    log = run.log
+    log, results = run.log, run.results
     with atomic(path, force) as folder:
         for part in ("history", "models"):
             (folder / part).mkdir(parents=True)
         (folder / "config.yaml").write_text(run.config.as_yaml(), "utf-8")
-        write_json(run.metrics, folder / "metrics.json")
-        if run.predictions is not None:
+        save_scores(results, folder)
+        results.validation.to_parquet(folder / "validation.parquet")
+        if run.predictions is not None and results.test is not None:
             write_table(run.predictions, folder / "predictions.csv")
-        run.validation.to_parquet(folder / "validation.parquet")
-        pq.write_table(pa.table(log.arrays), folder / "history/rows.parquet", use_dictionary=False, compression="zstd")
-        labels = pa.table({name: pa.ListArray.from_arrays([0, len(v)], v.labels) for name, v in log.vocabularies.items()})
-        pq.write_table(labels, folder / "history/ids.parquet", use_dictionary=False, compression="zstd")
-        for side in run.reader.sides:
-            pq.write_table(side.table.arrow, folder / f"history/side{side.number}.parquet", compression="zstd")
-        _save_arrays({str(i): values for i, (_, values) in enumerate(log.sides.values())}, folder / "history/sides.npz")
-        for name, arrays in _named_arrays(run).items():
-            _save_arrays(arrays, folder / f"models/{name}.npz")
-        files = sorted(file for file in folder.rglob("*.*") if file.name not in UNCHECKED)
+            run.predictions.to_parquet(folder / "predictions.parquet")
+            results.test.to_parquet(folder / "test.parquet")
+        labels = {name: pa.ListArray.from_arrays([0, len(v)], v.labels) for name, v in log.vocabularies.items()}
+        tables = {"rows": pa.table(log.arrays), "ids": pa.table(labels)} | {
+            f"side{s.number}": s.table.arrow for s in run.reader.sides
+        }
+        for name, table in tables.items():
+            pq.write_table(table, folder / f"history/{name}.parquet", use_dictionary=False, compression="zstd")
+        named = {f"models/{_file_name(name)}": arrays for name, arrays in run.learnt.arrays.items()}
+        for which, ensemble in (("validated", run.validated), ("final", run.final)):
+            named |= {f"models/{which}{i}": arrays for i, arrays in enumerate(ensemble.fitted)}
+        named |= {
+            "models/blend": run.blend,
+            "history/sides": {str(i): v for i, (_, v) in enumerate(log.sides.values())},
+        }
+        for name, arrays in named.items():
+            np.savez(folder / f"{name}.npz", allow_pickle=False, **arrays)
         contents = {
-            "format": FORMAT,
-            "record": run.record,
+            "config": results.config,
+            "record": results.record,
             "facts": asdict(log.facts),
             "outcomes": sorted(log.outcomes),
             "known": {name: vocabulary.known for name, vocabulary in log.vocabularies.items()},
             "sides": {name: link for name, (link, _) in log.sides.items()},
+            "new_sides": [side.is_new for side in run.reader.sides],
             "snapshot_edge": run.learnt.edge,
-            "files": {file.relative_to(folder).as_posix(): fingerprint(file) for file in files},
         }
-        write_json(contents, folder / "run.json")
-    run.path = path
+        _write_json(contents, folder / "contents.json")
+        files = sorted(file for file in folder.rglob("*.*") if file.name not in UNCHECKED)
+        digests = {file.relative_to(folder).as_posix(): fingerprint(file) for file in files}
+        _write_json({"format": FORMAT, "files": digests}, folder / "run.json")
+    run.path, results.name = path, str(path)
 
 
-def load(path: PathLike, *, allow_plugins: bool = False) -> Run:
-    """Open a saved run. One that names plugins needs `allow_plugins`, since importing them runs their code."""
-    path = Path(path)
-    contents = read_contents(path)
+def save_scores(results: Results, folder: Path) -> None:
+    if results.answers is not None:
+        with atomic(folder / "answers.parquet") as draft:
+            results.answers.to_parquet(draft)
+    _write_json(results.metrics, folder / "metrics.json")
 
-    def file(name: str) -> Path:
-        found = path / name
-        inside = found.is_file() and found.resolve().is_relative_to(path.resolve())
-        if not inside or fingerprint(found) != contents["files"].get(name):
-            raise InputError(f"{path} is damaged: {name} is missing or has changed. Copy the run again, or retrain.")
+
+class Folder:
+    """A saved run. Each file is checked as it is opened."""
+
+    def __init__(self, path: PathLike) -> None:
+        self.path = Path(path)
+        if not (self.path / "run.json").exists():
+            problem = "is damaged: run.json is missing" if (self.path / "contents.json").exists() else "is not a run"
+            raise InputError(f"{path} {problem}. Name a folder that `playhead train --out` wrote.")
+        index = self._json("run.json", "format")
+        if index["format"] != FORMAT:
+            raise InputError(
+                f"{path} has run format {index['format']}, and this Playhead reads {FORMAT}. Upgrade Playhead."
+            )
+        self.digests = index["files"] if isinstance(index.get("files"), dict) else {}
+        self.contents = self._json("contents.json", "config")
+
+    def damaged(self, name: str) -> InputError:
+        return InputError(f"{self.path} is damaged: {name} is missing or has changed. Copy the run again, or retrain.")
+
+    def file(self, name: str) -> Path:
+        found = self.path / name
+        is_inside = found.is_file() and found.resolve().is_relative_to(self.path.resolve())
+        if not is_inside or (name not in UNCHECKED and fingerprint(found) != self.digests.get(name)):
+            raise self.damaged(name)
         return found
 
-    def arrays(name: str) -> Arrays:
-        with np.load(file(f"{name}.npz")) as saved:
-            return dict(saved)
+    def _json(self, name: str, *keys: str) -> dict[str, Any]:
+        with contextlib.suppress(ValueError):
+            if isinstance(found := json.loads(self.file(name).read_bytes()), dict) and found.keys() >= set(keys):
+                return found
+        raise self.damaged(name)
 
-    given = read_yaml(file("config.yaml"))
-    if given["plugins"] and not allow_plugins:
-        raise InputError(f"{path} needs the plugins {given['plugins']}. If you trust that code, pass --allow-plugins.")
-    config, facts = parse_config(given, Path()), Facts(**contents["facts"])
+    def table(self, name: str) -> pa.Table:
+        try:
+            return pq.ParquetFile(self.file(f"{name}.parquet")).read()
+        except (pa.ArrowException, OSError):
+            raise self.damaged(f"{name}.parquet") from None
+
+    def frame(self, name: str) -> pd.DataFrame | None:
+        is_expected = f"{name}.parquet" in self.digests or (self.path / f"{name}.parquet").exists()
+        return self.table(name).to_pandas() if is_expected else None
+
+    def arrays(self, name: str) -> Arrays:
+        file = self.file(f"{name}.npz")
+        try:
+            with np.load(file, allow_pickle=False) as saved:
+                return dict(saved)
+        except ValueError:
+            raise self.damaged(f"{name}.npz") from None
+
+    def results(self) -> Results:
+        metrics, contents = self._json("metrics.json", "metric", "validation", "scores"), self.contents
+        frames = self.table("validation").to_pandas(), self.frame("test"), self.frame("answers")
+        return Results(str(self.path), contents["config"], metrics, contents["record"], *frames)
+
+
+def load(path: RunLike, *, allow_plugins: bool = False) -> Run:
+    """Open a saved run. One that names plugins needs `allow_plugins`, since importing them runs their code."""
+    if isinstance(path, Run):
+        return path
+    folder = Folder(path)
+    contents = folder.contents
+    if (plugins := contents["config"].get("plugins")) and not allow_plugins:
+        raise InputError(f"{path} needs the plugins {plugins}. If you trust that code, pass --allow-plugins.")
+    config, facts = parse_config(contents["config"], Path()), Facts(**contents["facts"])
     reader = Reader(config.data, config.needs(), facts=facts)
-    for number, join in enumerate(config.data.joins):
-        arrow = pq.read_table(file(f"history/side{number}.parquet"))
-        reader.sides.append(Side(join, number, Table(f"the run's copy of {join.file}", arrow.column_names, arrow)))
-    rows, labels = (pq.read_table(file(f"history/{name}.parquet")) for name in ("rows", "ids"))
+    for number, (join, is_new) in enumerate(zip(config.data.joins, contents["new_sides"], strict=True)):
+        arrow = folder.table(f"history/side{number}")
+        table = Table(f"the run's copy of {join.file}", arrow.column_names, arrow)
+        reader.sides.append(Side(join, number, table, config.data.formats.get(join.as_of or ""), is_new))
+    rows, labels, side_values = (
+        folder.table("history/rows"),
+        folder.table("history/ids"),
+        folder.arrays("history/sides"),
+    )
     log = Log(
         config.data,
         facts,
         {name: np.array(rows[name]) for name in rows.column_names},
-        dict(zip(contents["sides"], zip(contents["sides"].values(), arrays("history/sides").values(), strict=True), strict=True)),
+        {name: (link, side_values[str(i)]) for i, (name, link) in enumerate(contents["sides"].items())},
         {name: Vocabulary(labels[name][0].values, known) for name, known in contents["known"].items()},
         frozenset(contents["outcomes"]),
     )
     plan = config.plan()
-    learners = [name for name, generator in plan.generators.items() if generator in plan.learners]
-    learnt = Learnt({name: arrays(f"models/{_file_name(name)}") for name in learners}, contents["snapshot_edge"])
+    learnt = {
+        name: folder.arrays(f"models/{_file_name(name)}") for name, g in plan.generators.items() if g in plan.learners
+    }
     validated, final = (
-        Ensemble(config, [arrays(f"models/{which}{i}") for i in range(len(config.models))]) for which in ("validated", "final")
+        Ensemble(config, [folder.arrays(f"models/{which}{i}") for i in range(len(config.models))])
+        for which in ("validated", "final")
     )
-    submission = path / "predictions.csv"
     return Run(
-        config, reader, log, learnt, validated, final, arrays("models/blend"), read_json(path, "metrics.json"),
-        contents["record"], pd.read_parquet(file("validation.parquet")),
-        pd.read_csv(submission) if submission.is_file() and not submission.is_symlink() else None, path,
+        config, reader, log, Learnt(learnt, contents["snapshot_edge"]), validated, final, folder.arrays("models/blend"),
+        folder.results(), folder.frame("predictions"), folder.path,
     )  # fmt: skip
 
 
-def read_contents(path: Path) -> dict[str, Any]:
-    if not (path / "run.json").exists():
-        raise InputError(f"{path} is not a run: it has no run.json. Name a folder that `playhead train --out` wrote.")
-    contents = read_json(path, "run.json")
-    if contents.get("format") != FORMAT:
-        raise InputError(f"{path} has run format {contents.get('format')}; this Playhead reads {FORMAT}. Upgrade Playhead.")
-    return contents
+def results_of(run: RunLike) -> Results:
+    """Without opening the history and the models."""
+    return run.results if isinstance(run, Run) else Folder(run).results()
 
 
-def read_json(path: Path, name: str) -> dict[str, Any]:
-    with contextlib.suppress(OSError, ValueError):
-        if not (path / name).is_symlink() and isinstance(found := json.loads((path / name).read_bytes()), dict):
-            return found
-    raise InputError(f"{path} is damaged: {name} cannot be read. Copy the run again, or retrain.")
-
-
-def write_json(contents: Any, path: Path) -> None:
+def _write_json(contents: Any, path: Path) -> None:
     with atomic(path) as draft:
         draft.write_text(json.dumps(contents, indent=2, allow_nan=False) + "\n")
 
 
-def _named_arrays(run: Run) -> dict[str, Arrays]:
-    named = {_file_name(name): arrays for name, arrays in run.learnt.arrays.items()} | {"blend": run.blend}
-    for which, ensemble in (("validated", run.validated), ("final", run.final)):
-        named |= {f"{which}{i}": arrays for i, arrays in enumerate(ensemble.fitted)}
-    return named
-
-
 def _file_name(config_path: str) -> str:
     return config_path.replace("[", "").replace("]", "")
-
-
-def _save_arrays(arrays: Arrays, path: Path) -> None:
-    np.savez(path, allow_pickle=False, **arrays)

@@ -2,6 +2,7 @@
 
 from contextlib import nullcontext
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -16,6 +17,8 @@ from playhead.features.table import Features
 from playhead.models.blends import cross_fit
 from playhead.pipelines.ensemble import Ensemble, training_rows
 from playhead.pipelines.history import History, features_of
+from playhead.reporting.results import truth_of
+from playhead.validation.metrics import METRICS, Truth
 
 
 @dataclass(frozen=True)
@@ -62,6 +65,19 @@ class Trial:
         held_rows = held_rows[later - len(past.log)]
         train, validation = features.split(len(train_rows))
         return cls(past, learnt, chosen, train_rows, train, log.take(held_rows), held_rows, ticks, validation)
+
+    @cached_property
+    def truth(self) -> Truth:
+        return truth_of(self.held)
+
+    def score(self, predictions: Array) -> float:
+        metric = str(self.past.config.metric)
+        if np.isnan(value := METRICS[metric](self.truth, predictions).value):
+            problem = "no user has both labels" if metric == "user_auc" else "they have one class only, or no weight"
+            raise InputError(
+                f"validation: {metric} has no value on its {len(predictions)} rows: {problem}. Hold out more."
+            )
+        return value
 
     def fit(self, stage: Stopwatch) -> Ensemble:
         return Ensemble.fit(self.past, self.train, self.train_rows, self.chosen, stage)

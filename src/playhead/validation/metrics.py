@@ -22,7 +22,9 @@ class Truth(NamedTuple):
     def of(cls, labels: Array, users: Array | None = None, weights: Array | None = None) -> Self:
         """Without users, each row is its own."""
         users = np.arange(len(labels)) if users is None else np.unique(users, return_inverse=True)[1]
-        return cls(np.asarray(labels, float), users, np.ones(len(labels)) if weights is None else np.asarray(weights, float))
+        return cls(
+            np.asarray(labels, float), users, np.ones(len(labels)) if weights is None else np.asarray(weights, float)
+        )
 
     def take(self, rows: Array) -> Self:
         return self.of(*(values[rows] for values in self))
@@ -42,7 +44,11 @@ def _mean(losses: Array, weights: Array) -> Score:
 def _by_level(truth: Truth, predictions: Array) -> tuple[Array, Array, Array]:
     """Each row's place among the distinct predictions, and the weight of the positives and the negatives at each."""
     level = np.unique(predictions, return_inverse=True)[1]
-    return level, np.bincount(level, truth.labels * truth.weights), np.bincount(level, (1 - truth.labels) * truth.weights)
+    return (
+        level,
+        np.bincount(level, truth.labels * truth.weights),
+        np.bincount(level, (1 - truth.labels) * truth.weights),
+    )
 
 
 def auc(truth: Truth, predictions: Array) -> Score:
@@ -113,7 +119,9 @@ class Metric:
     def __call__(self, truth: Truth, predictions: Array) -> Score:
         """The value is NaN where there is none, as for AUC on rows of one class."""
         with np.errstate(invalid="ignore", divide="ignore"):
-            return self.function(truth, np.asarray(predictions, float)) if len(predictions) else Score(np.nan, np.zeros(0))
+            return (
+                self.function(truth, np.asarray(predictions, float)) if len(predictions) else Score(np.nan, np.zeros(0))
+            )
 
 
 METRICS = {

@@ -7,7 +7,7 @@ import numpy as np
 from playhead.base.arrays import Array
 from playhead.data.ids import Ids
 from playhead.data.log import Log
-from playhead.history.sorting import sort_rows
+from playhead.base.sorting import sort_rows
 
 Shape = Literal["next", "period", "new users", "random"]
 WORDS: dict[Shape, str] = {

@@ -68,11 +68,15 @@ class Cut(Validation):
     last: Extent | None = None
     after: str | None = None
     share: float = Field(0.2, gt=0, lt=1)
+    periods: int = Field(1, ge=1, le=100)
+    """More than one makes a rolling backtest: the cut is made again on what the one before it left."""
 
     @model_validator(mode="after")
     def _check_one_way(self) -> Self:
         if self.last and self.after:
             raise wrong("after", "give either `last` or `after`.")
+        if self.after and self.periods > 1:
+            raise wrong("periods", "needs `last` or `share`, the length of a period, in place of `after`.")
         return self
 
     def held(self, log: Log, clock: Clock, seed: int) -> Array:
@@ -80,7 +84,7 @@ class Cut(Validation):
         if self.after or isinstance(self.last, str):
             if not log.data.time or clock.kind == "order":
                 raise InputError("validation: a cut at a time needs data.time and a clock that goes by it. Give rows.")
-            cells = Cells("the cut", pa.array([self.after]), "validation.after")
+            cells = Cells("the cut", pa.array([self.after]), "validation.after", lambda _: "validation.after")
             written = find_format(cells, log.facts.formats.get(log.data.time))
             edge = to_time(cells, written)[0] if self.after else position.max() - nanoseconds(str(self.last))
             return _beyond(position, edge, clock)
@@ -97,7 +101,8 @@ def _latest(position: Array, rows: int, clock: Clock) -> Array:
 
 def _beyond(position: Array, edge: int, clock: Clock) -> Array:
     if block := clock.block():
-        edge = position.max() - max(1, round((position.max() - edge) / block)) * block
+        origin = clock.edge(int(position.max()))
+        edge = origin + min(round((edge - origin) / block), (int(position.max()) - 1 - origin) // block) * block
     return position > edge
 
 

@@ -37,13 +37,17 @@ def deezer(k: Kitchen) -> None:
         k.feature("Its smoothed means.", "target_mean", name="ratio_means", of="listen_ratio", keys=keys, order=2)
         targets["ratio"] = "ratio_means"
     else:
-        k.draft.note("features", "Left out: the listen ratio and its two models. They need times and a duration column.")
+        k.draft.note(
+            "features", "Left out: the listen ratio and its two models. They need times and a duration column."
+        )
 
-    windows = [[1, 6], [7, 12]] if k.deep_users >= 20 else [[1, 6]]
+    windows = [[1, 6], [7, 12]] if (k.rounds > 8).sum() >= 200 else [[1, 6]]
     if len(windows) == 1:
         k.draft.note("models", "Left out: the second window. Too few users have over six rows to train on.")
     for name, means in targets.items():
         for first, last in windows:
             reason = f"Each user's rounds {first} to {last}, with statistics of the {name}."
-            k.model(reason, "xgboost", name=f"{name} {first}-{last}", window=[first, last], **TREES, use=[*shared, means])
+            k.model(
+                reason, "xgboost", name=f"{name} {first}-{last}", window=[first, last], **TREES, use=[*shared, means]
+            )
     k.draft.put("blend", "mean")

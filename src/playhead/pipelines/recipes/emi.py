@@ -19,7 +19,9 @@ MODELS = {
 
 def emi(k: Kitchen) -> None:
     flags = [c for c in k.of_kind("number") if c.profile.is_flag and c.table]
-    numbers = [c for c in k.of_kind("number") if not (c.profile.is_flag and c.table) and (c.table or not c.profile.is_category)]
+    numbers = [
+        c for c in k.of_kind("number") if not (c.profile.is_flag and c.table) and (c.table or not c.profile.is_category)
+    ]
     ages = [c.name for c in numbers if named(c.name, "age") and c.about == {"user"}]
     categories = {c.name: _mended(k, c) for c in k.of_kind("id") if c.name not in k.sessions}
     ticked, of_pairs = _merged(k, flags), [c.name for c in numbers if c.about == {"user", "item"}]
@@ -27,14 +29,22 @@ def emi(k: Kitchen) -> None:
     shared = ["categories"] * k.feature("Each category.", "one_hot", name="categories", keys=list(categories.values()))
     scaled = [column.name for column in numbers if column.name not in ages]
     shared += ["scale"] * k.feature("Numbers, from 0 to 1.", "scale", names=scaled)
-    shared += ["ages"] * k.feature("Age, in steps of two years.", "buckets", name="ages", names=ages, edges=list(range(2, 73, 2)))
+    shared += ["ages"] * k.feature(
+        "Age, in steps of two years.", "buckets", name="ages", names=ages, edges=list(range(2, 73, 2))
+    )
     for column in k.of_kind("tags"):
         shared += ["lists"] * k.feature("A list of tags.", "tags", name="lists", column=column.name, power=0.5)
-    who = [categories[c.name] for c in k.of_kind("id") if c.about == {"user"} and named(c.name, "gender|sex|working|occupation")]
+    who = [
+        categories[c.name]
+        for c in k.of_kind("id")
+        if c.about == {"user"} and named(c.name, "gender|sex|working|occupation")
+    ]
     crosses = [[item, name] for item in k.items for name in [*who, *(f"ages.{age}" for age in ages)]]
     crosses += [[group, name] for group in k.keys("item", most=1) for name in who[:1]]
     main = ["crosses"] * k.feature("The item crossed with who the user is.", "one_hot", name="crosses", keys=crosses)
-    main += ["levels"] * k.feature("What the user said of the item, by level.", "buckets", name="levels", names=of_pairs, n=20)
+    main += ["levels"] * k.feature(
+        "What the user said of the item, by level.", "buckets", name="levels", names=of_pairs, n=20
+    )
     if not shared + main + ticked:
         k.draft.put("features", [], "The log has no side features, so the models have factors and biases alone.")
 
@@ -64,7 +74,9 @@ def _merged(k: Kitchen, flags: list[Described]) -> list[str]:
         twins[loose(column.name)].append(column.name)
     for name, names in twins.items():
         if len(names) > 1:
-            k.draft.put(f"data.derive.any_{name}", f"greatest({', '.join(map(_quoted, names))})", "One word, two columns.")
+            k.draft.put(
+                f"data.derive.any_{name}", f"greatest({', '.join(map(_quoted, names))})", "One word, two columns."
+            )
     return [names[0] if len(names) == 1 else f"any_{name}" for name, names in twins.items()]
 
 

@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from playhead.base.arrays import Array
 from playhead.base.errors import InputError
-from playhead.base.settings import UNITS
+from playhead.base.settings import UNITS, nanoseconds
 from playhead.data.log import Log
 from playhead.data.reader import Reader
 from playhead.data.profile import Kind, determines, named
@@ -68,7 +69,9 @@ class Kitchen:
     def keys(self, *about: str, most: int) -> list[str]:
         """Categories about the user, the item, both, or the event: the finest first, and no near twins."""
         options = [c.profile for c in self.survey.columns if c.about == set(about) and c.name not in self.sessions]
-        options = [p for p in options if p.entropy > 0.2 and (p.kind in ("id", "tags") or (p.is_category and p.distinct < 100))]
+        options = [
+            p for p in options if p.entropy > 0.2 and (p.kind in ("id", "tags") or (p.is_category and p.distinct < 100))
+        ]
         chosen = [self.survey.profiles[name] for name in self.items]
         for profile in sorted(options, key=lambda profile: -profile.entropy):
             if len(chosen) < most + len(self.items) and not any(profile.is_twin_of(other) for other in chosen):
@@ -81,10 +84,17 @@ class Kitchen:
         return [p.name for p in profiles if p.kind == "number" or (p.kind == "id" and p.distinct <= 100)]
 
     @cached_property
-    def deep_users(self) -> int:
-        """How many users have more than eight rounds."""
-        rounds = count_rounds(self.log.users.codes, self.clock.position(self.log), self.clock.matching(self.log))
-        return len(np.unique(self.log.users.codes[rounds > 8]))
+    def rounds(self) -> Array:
+        return count_rounds(self.log.users.codes, self.clock.position(self.log), self.clock.matching(self.log))
+
+    @cached_property
+    def time_scales(self) -> list[str]:
+        """Three half-lives, each some thirty times the one before, that suit the length of the log."""
+        if not self.data.time:
+            return []
+        span = np.ptp(np.quantile(self.log.when, [0.01, 0.99]))
+        scales = ["1s", "20s", "10m", "6h", "7d", "180d"]
+        return [scale for scale in scales if nanoseconds(scale) < span][-3:]
 
     @cached_property
     def log(self) -> Log:

@@ -1,0 +1,284 @@
+"""The command line: each command is a thin wrapper round the Python function of the same name."""
+
+import json
+import logging
+import signal
+import sys
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+import playhead
+from playhead.base.errors import InputError
+
+app = typer.Typer(
+    help="Leak-free behavioural features and models for logs of who did what, when. Start with `playhead demo`.",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+Config = Annotated[Path, Argument(help="A YAML config.")]
+Run = Annotated[Path, Argument(help="A folder that `train` wrote.")]
+Runs = Annotated[list[Path], Argument(help="Runs, and any files of other tools' predictions.")]
+Rows = Annotated[Path, Argument(help="Rows with the training file's columns.")]
+OutTable = Annotated[Path, Option(help="A .csv or .parquet file to write.")]
+OutRun = Annotated[Path, Option(help="A new folder for the run.")]
+OutConfig = Annotated[Path, Option(help="The config to write.")]
+Force = Annotated[bool, Option("--force", help="Replace what is at --out.")]
+Json = Annotated[bool, Option("--json", help="Print JSON, not a table.")]
+Plugins = Annotated[bool, Option("--allow-plugins", help="Import the plugins that the run names.")]
+Joins = Annotated[list[str] | None, Option(help="A newer side table, as FILE or NAME=FILE. Repeatable.")]
+Answers = Annotated[Path | None, Option(help="The test rows' labels, to add test scores.")]
+On = Annotated[Path | None, Option(help="Rank the runs on this later file of labelled rows.")]
+Cluster = Annotated[str | None, Option(help="Run on Dask: `local`, or a scheduler's address.")]
+
+
+def _show(title: str, frame: Any, as_json: bool) -> None:
+    from playhead.reporting.grid import Grid
+
+    Grid.of(title, frame).show(as_json)
+
+
+def _show_scores(results: Any, as_json: bool) -> None:
+    if as_json:
+        print(json.dumps(results.metrics | {"notes": results.record["notes"]}, indent=2))
+    else:
+        results.summary().show()
+
+
+def _show_board(frame: Any, as_json: bool) -> None:
+    from playhead.reporting.board import as_grid
+
+    _show("", frame, as_json) if as_json else as_grid(frame, narrow=True).show()
+
+
+def _newer(joins: list[str] | None) -> Any:
+    named = [join.split("=", 1) for join in joins or () if "=" in join and not Path(join).exists()]
+    return dict(named) if named and len(named) == len(joins or ()) else joins or ()
+
+
+@app.callback(invoke_without_command=True)
+def _options(version: Annotated[bool, Option("--version", help="Print the version.")] = False) -> None:
+    if version:
+        from importlib.metadata import version as version_of
+
+        print(version_of("playhead"))
+        raise typer.Exit
+
+
+@app.command()
+def demo(
+    out: Annotated[Path, Option(help="A folder to fill.")] = Path("playhead-demo"),
+    rows: Annotated[int, Option(help="How many rows to simulate.")] = 400_000,
+    force: Force = False,
+    as_json: Json = False,
+) -> None:
+    """Simulate a log, train, print the leaderboard and write the report."""
+    _show_board(playhead.demo(out, rows=rows, force=force), as_json)
+
+
+@app.command()
+def simulate(
+    out: Annotated[Path, Option(help="A folder to fill.")],
+    rows: Annotated[int, Option(help="How many training rows.")] = 100_000,
+    seed: Annotated[int, Option(min=0)] = 0,
+    force: Force = False,
+    as_json: Json = False,
+) -> None:
+    """Write a Deezer-shaped log, a test file, its answers and a config."""
+    best = playhead.simulate(rows, out, seed=seed, force=force)
+    print(
+        json.dumps({"best_auc": best if best == best else None})
+        if as_json
+        else f"No model could pass a test AUC of {best:.4f}."
+    )
+
+
+@app.command()
+def init(
+    train: Annotated[Path, Argument(help="The log: a file, a folder of parts or a quoted glob.")],
+    target: Annotated[str, Option(help="The column to predict.")],
+    out: OutConfig,
+    test: Annotated[Path | None, Option(help="The rows to predict. Validation mirrors them.")] = None,
+    join: Annotated[list[Path] | None, Option(help="A side table. Repeatable.")] = None,
+    user: Annotated[list[str] | None, Option(help="The user's column. Repeatable.")] = None,
+    item: Annotated[str | None, Option(help="The item's column.")] = None,
+    time: Annotated[str | None, Option(help="The column of times.")] = None,
+    clock: Annotated[str | None, Option(help="time, order, peel or folds.")] = None,
+    recipe: Annotated[str, Option(help="auto, deezer or emi.")] = "auto",
+    force: Force = False,
+) -> None:
+    """Write a commented config from a look at the files."""
+    playhead.init(
+        train,
+        target,
+        out,
+        test=test,
+        join=join or (),
+        user=user,
+        item=item,
+        time=time,
+        clock=clock,
+        recipe=recipe,
+        force=force,
+    )
+    logging.getLogger("playhead").info("Wrote %s. Read it, then run: playhead train %s --out RUN", out, out)
+
+
+@app.command()
+def train(config: Config, out: OutRun, cluster: Cluster = None, force: Force = False, as_json: Json = False) -> None:
+    """Validate, refit and save a run, with predictions for the test file."""
+    _show_scores(playhead.train(config, out, cluster=cluster, force=force).results, as_json)
+
+
+@app.command()
+def featurize(
+    config: Config,
+    out: OutTable,
+    test: Annotated[bool, Option("--test", help="The test rows, not the training rows.")] = False,
+    cluster: Cluster = None,
+) -> None:
+    """Write the features alone, for every row, in the file's order."""
+    playhead.featurize(config, out, test=test, cluster=cluster)
+
+
+@app.command()
+def predict(run: Run, file: Rows, out: OutTable, join: Joins = None, allow_plugins: Plugins = False) -> None:
+    """Predict rows. Their labels, if any, are ignored."""
+    playhead.predict(run, file, out, join=_newer(join), allow_plugins=allow_plugins)
+
+
+@app.command()
+def replay(run: Run, file: Rows, out: OutTable, join: Joins = None, allow_plugins: Plugins = False) -> None:
+    """Tick by tick: predict labelled rows, then add them to history."""
+    playhead.replay(run, file, out, join=_newer(join), allow_plugins=allow_plugins)
+
+
+@app.command()
+def observe(
+    run: Run, file: Rows, out: OutRun, join: Joins = None, force: Force = False, allow_plugins: Plugins = False
+) -> None:
+    """Save the same models with more events in their history."""
+    playhead.observe(run, file, out, join=_newer(join), force=force, allow_plugins=allow_plugins)
+
+
+@app.command()
+def score(
+    run: Run,
+    answers: Annotated[Path, Argument(help="The test rows' labels.")],
+    allow_plugins: Plugins = False,
+    as_json: Json = False,
+) -> None:
+    """Add the test score to a run."""
+    from playhead.pipelines.store import results_of
+
+    playhead.score(run, answers, allow_plugins=allow_plugins)
+    _show_scores(results_of(run), as_json)
+
+
+@app.command()
+def importance(
+    run: Run,
+    by: Annotated[str, Option(help="feature, generator or key.")] = "feature",
+    method: Annotated[list[str] | None, Option(help="gain, shap or permutation. Repeatable; all by default.")] = None,
+    ablate: Annotated[bool, Option("--ablate", help="Train again without each generator.")] = False,
+    top: Annotated[int, Option(min=1, help="Lines for each model in the table.")] = 20,
+    allow_plugins: Plugins = False,
+    as_json: Json = False,
+) -> None:
+    """Show what the models lean on."""
+    methods = method or ["gain", "shap", "permutation"]
+    frame = playhead.importance(run, by, methods=methods, ablate=ablate, allow_plugins=allow_plugins)  # type: ignore[arg-type]
+    _show("Importance", frame if as_json or ablate else frame.groupby("model").head(top), as_json)
+
+
+@app.command()
+def slices(
+    run: Run,
+    by: Annotated[list[str] | None, Option(help="A column. Repeatable; history length by default.")] = None,
+    train: Annotated[Path | None, Option(help="The training file, for columns that the run does not hold.")] = None,
+    allow_plugins: Plugins = False,
+    as_json: Json = False,
+) -> None:
+    """Show the validation score for cold and warm users and items, or by any column."""
+    _show("Slices", playhead.slices(run, by or (), train=train, allow_plugins=allow_plugins), as_json)
+
+
+@app.command()
+def leaderboard(
+    runs: Runs,
+    answers: Answers = None,
+    on: On = None,
+    live: Annotated[bool, Option("--live", help="With --on: replay the rows.")] = False,
+    by: Annotated[str | None, Option(help="validation or test.")] = None,
+    metric: Annotated[str | None, Option(help="Another metric than the runs' own.")] = None,
+    allow_plugins: Plugins = False,
+    as_json: Json = False,
+) -> None:
+    """Rank runs, with paired intervals."""
+    frame = playhead.leaderboard(
+        *runs, answers=answers, on=on, live=live, by=by, metric=metric, allow_plugins=allow_plugins
+    )  # type: ignore[arg-type]
+    _show_board(frame, as_json)
+
+
+@app.command()
+def report(
+    runs: Runs,
+    out: Annotated[Path, Option(help="An .html file to write.")],
+    answers: Answers = None,
+    on: On = None,
+    allow_plugins: Plugins = False,
+) -> None:
+    """Write one self-contained page on the runs."""
+    playhead.report(*runs, out=out, answers=answers, on=on, allow_plugins=allow_plugins)
+
+
+@app.command()
+def search(
+    config: Config,
+    out: OutConfig,
+    minutes: Annotated[float, Option(help="The budget.")] = 10,
+    force: Force = False,
+    as_json: Json = False,
+) -> None:
+    """Try further features and settings, and write the better config."""
+    _show("Search", playhead.search(config, minutes, out, force=force), as_json)
+
+
+@app.command()
+def generators(as_json: Json = False) -> None:
+    """List the generators with their settings."""
+    from playhead.pipelines.reference import as_markdown
+
+    found = playhead.generators()
+    print(json.dumps(found, indent=2) if as_json else as_markdown(found))
+
+
+@app.command()
+def schema() -> None:
+    """Print the JSON Schema of the config, for editors."""
+    print(json.dumps(playhead.schema(), indent=2))
+
+
+def main() -> None:
+    from playhead.base.errors import printable
+
+    class Formatter(logging.Formatter):
+        def format(self, record: logging.LogRecord) -> str:
+            return "Warning: " * (record.levelno >= logging.WARNING) + printable(record.getMessage())
+
+    handler, logger = logging.StreamHandler(), logging.getLogger("playhead")
+    handler.setFormatter(Formatter())
+    logger.handlers, logger.propagate = [handler], False
+    logger.setLevel(logging.INFO)
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))  # so that drafts are cleared away
+    try:
+        app()
+    except (InputError, OSError) as error:
+        print(f"Error: {printable(str(error))}", file=sys.stderr)
+        sys.exit(2)

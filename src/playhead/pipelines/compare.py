@@ -1,0 +1,152 @@
+"""`score` and `leaderboard`."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from playhead.base.errors import InputError, nearest
+from playhead.base.settings import as_list
+from playhead.base.work import logger
+from playhead.data.ids import spell, uniform
+from playhead.data.numbers import to_labels, to_numbers
+from playhead.data.settings import is_frame
+from playhead.data.sources import read_table
+from playhead.data.tables import Table
+from playhead.pipelines.run import Run
+from playhead.pipelines.store import Folder, RunLike, load, results_of, save_scores
+from playhead.reporting.board import Part, board
+from playhead.reporting.results import MEMBER, Results, truth_in
+from playhead.validation.metrics import METRICS, metrics_for, scores
+from playhead.validation.paired import interval
+
+PUBLIC_SHARE = 0.3
+
+
+def score(run: RunLike, answers: Any, *, allow_plugins: bool = False) -> dict[str, Any]:
+    """Add the test score to a run, and return its metrics.
+
+    `answers` has the labels of the run's test rows, by `id` or else in their order. For a run without a test file
+    it has whole rows, which are predicted as the validation rows were: live, or frozen.
+    """
+    results = results_of(run)
+    if results.test is None:
+        results.answers = _on(load(run, allow_plugins=allow_plugins), answers, results.config["validation"]["live"])
+    else:
+        results.answers = _answered(run, results, read_table(answers))
+    rows, metrics, metric = results.answers, results.metrics, results.metrics["metric"]
+    truth, is_classification = truth_in(rows), METRICS[metric].for_classification
+    metrics["scores"]["test"] = scores(truth, rows["prediction"].to_numpy(), is_classification)
+    metrics["constant"]["test"] = scores(truth, np.full(len(rows), metrics["mean_label"]), is_classification)
+    for name, parts in metrics["models"].items():
+        parts["test"] = scores(truth, rows[MEMBER + name].to_numpy(), is_classification)
+    margin = interval(metric, truth, rows["prediction"].to_numpy()).margin
+    metrics.update(
+        test=metrics["scores"]["test"][metric], test_margin=margin if np.isfinite(margin) else None, test_rows=len(rows)
+    )
+    if path := run.path if isinstance(run, Run) else Path(run):
+        save_scores(results, path)
+    return metrics
+
+
+def leaderboard(
+    *runs: Any, answers: Any = None, on: Any = None, live: bool = False, by: Part | None = None, metric: str | None = None,
+    allow_plugins: bool = False,
+) -> pd.DataFrame:  # fmt: skip
+    """Runs and their models, ranked by validation score, with paired intervals.
+
+    `answers` adds test scores, as `score` does, without changing the runs. `on` ranks them all on one later file of
+    labelled rows, predicted frozen or `live`. A file or frame of another tool's predictions may stand among the runs.
+    """
+    given = [run for group in runs for run in as_list(group)]
+    own, foreign = [run for run in given if is_run(run)], [run for run in given if not is_run(run)]
+    if not own:
+        raise InputError("Name at least one run: it says which column is the target, and who the users are.")
+    entries = [replace(results_of(run)) for run in own]
+    for number, (run, entry) in enumerate(zip(own, entries, strict=True), 1):
+        entry.name = f"run {number}" if entry.name == "unsaved" else entry.name
+        if on is not None:
+            entry.answers = _on(load(run, allow_plugins=allow_plugins), on, live)
+        elif answers is not None:
+            entry.answers = _answered(run, entry, answers := read_table(answers))
+        if metric and metric not in (suitable := metrics_for(METRICS[entry.metrics["metric"]].for_classification)):
+            raise InputError(f"--metric: {metric!r} does not suit {entry.name}. {nearest(metric, suitable)}")
+    by = by or ("test" if foreign or on is not None else "validation")
+    if by not in ("validation", "test"):
+        raise InputError(f"--by: {nearest(by, ['validation', 'test'])}")
+    if by == "validation" and foreign:
+        raise InputError("--by: a file of predictions has no validation score. Rank by test.")
+    if by == "test" and (unscored := [entry.name for entry in entries if entry.answers is None]):
+        raise InputError(f"{unscored[0]} has no test score. Pass --answers FILE, or run `playhead score` first.")
+    return board([*entries, *(_foreign(source, entries[0]) for source in foreign)], by, metric)
+
+
+def is_run(given: Any) -> bool:
+    """As against a file or a frame of predictions."""
+    return isinstance(given, Run) or not (is_frame(given) or Path(given).is_file())
+
+
+def _on(run: Run, rows: Any, live: bool) -> pd.DataFrame:
+    table, later, features = run.features(rows, live)
+    labelled = later if live else run.reader.later_log(table, run.log, "required")
+    logger.info("%s is predicted %s.", table.source, "live, as by replay" if live else "frozen, as by predict")
+    return _labelled(run.scored(table, labelled, features), table, np.arange(len(table)))
+
+
+def _answered(run: RunLike, results: Results, table: Table) -> pd.DataFrame:
+    if results.test is None:
+        raise InputError(f"{results.name} has no test file. To score it on a file of labelled rows, use --on FILE.")
+    data, places = results.config["data"], _places(table, results.config["data"]["id"], results.test)
+    classes = run.log.facts.classes if isinstance(run, Run) else Folder(run).contents["facts"]["classes"]
+    labels = to_labels(table.cells(data["target"]), classes, data["decimal"])
+    weights = (
+        to_numbers(table.cells(data["weight"]), data["decimal"])
+        if data["weight"] and table.find(data["weight"])
+        else np.ones(len(table))
+    )
+    rows = results.test.assign(label=np.append(labels, np.nan)[places], weight=np.append(weights, 0)[places])
+    return _labelled(rows, table, places)
+
+
+def _labelled(rows: pd.DataFrame, table: Table, places: Any) -> pd.DataFrame:
+    """The rows that have a label. The public ones are those that a `Usage` column names, or else some users' rows."""
+    public = uniform(rows["user"].to_numpy(), "public") < PUBLIC_SHARE
+    if table.find("usage") in table.arrow.column_names:
+        public = table.cells("usage").values.to_pandas().astype(str).str.lower().to_numpy()[places] == "public"
+    labelled = rows.assign(public=public, place=np.arange(len(rows)), of=len(rows)).dropna(subset="label")
+    if labelled.empty:
+        raise InputError(f"{table.source} has no label for any of the rows.")
+    return labelled.reset_index(drop=True)
+
+
+def _places(table: Table, name: str | None, rows: pd.DataFrame, size: int | None = None) -> Any:
+    """For each of `rows`, its row in the table, or -1."""
+    if name and "id" in rows and table.find(name):
+        cells = table.cells(name)
+        ids = pd.Index(spell(cells.values).to_pandas())
+        if ids.has_duplicates:
+            raise cells.error(int(ids.duplicated().argmax()), "which an earlier row has too. Give each id once.")
+        if size is None and (strangers := ~ids.isin(rows["id"])).any():
+            raise cells.error(int(strangers.argmax()), "which no test row of the run has. Are these its answers?")
+        return ids.get_indexer(rows["id"])
+    if len(table) != (size or len(rows)):
+        raise InputError(
+            f"{table.source} has {len(table):,} rows, and the test file {size or len(rows):,}. Give both an id column."
+        )
+    return rows["place"].to_numpy() if size else np.arange(len(rows))
+
+
+def _foreign(source: Any, like: Results) -> Results:
+    """Another tool's predictions: the column named like the target, or else the last."""
+    assert like.answers is not None
+    table, data, rows = read_table(source), like.config["data"], like.answers
+    places = _places(table, data["id"], rows, int(rows["of"].iloc[0]))
+    predictions = np.append(to_numbers(table.cells(table.find(data["target"]) or table.names[-1])), np.nan)[places]
+    if missing := np.isnan(predictions).sum():
+        raise InputError(f"{table.source} has no prediction for {missing:,} of the test rows.")
+    kept: Sequence[str] = ["user", "label", "weight", "public"]
+    answers = rows[kept].assign(prediction=predictions)
+    return Results(table.source, {}, {"metric": like.metrics["metric"]}, {}, answers[:0], answers=answers)

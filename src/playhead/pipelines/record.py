@@ -1,0 +1,131 @@
+"""What a run keeps of its training: scores, what was read, and what the scores hold for."""
+
+from importlib.metadata import PackageNotFoundError, version
+from typing import Any
+
+import numpy as np
+
+from playhead.base.arrays import Array, Arrays
+from playhead.data.log import Log
+from playhead.data.sources import fingerprint
+from playhead.features.table import Features
+from playhead.models.blends import apply_blend
+from playhead.pipelines.config import Config
+from playhead.pipelines.ensemble import Ensemble
+from playhead.pipelines.history import History
+from playhead.pipelines.trial import Trial
+from playhead.reporting.results import truth_of
+from playhead.validation.metrics import scores
+from playhead.validation.paired import interval
+from playhead.validation.shapes import shape_of
+
+SCORED_TRAINING_ROWS, DRIFT_ROWS = 30_000, 5_000
+LIBRARIES = "playhead numpy numba pandas pyarrow scikit-learn xgboost xgboost-cpu lightgbm gensim implicit"
+
+
+def metrics(trial: Trial, ensemble: Ensemble, blend: Arrays, members: Array, predictions: Array) -> dict[str, Any]:
+    config, truth, metric = ensemble.config, trial.truth, str(ensemble.config.metric)
+    validation, trained = trial.score(predictions), truth_of(trial.past.log, trial.train_rows)
+    sample = np.arange(0, len(trial.train), len(trial.train) // SCORED_TRAINING_ROWS + 1)
+    seen, seen_truth = trial.train.take(sample), trained.take(sample)
+    seen_members, is_classification = ensemble.members(seen), trial.held.is_classification
+
+    def both(on_train: Array, on_validation: Array, own: Any = slice(None)) -> dict[str, Any]:
+        return {
+            "train": scores(seen_truth.take(own), on_train[own], is_classification),
+            "validation": scores(truth, on_validation, is_classification),
+        }
+
+    kept = np.where(trained.labels > 0, 1, max(model.negatives for model in config.models))
+    mean = np.average(trained.labels, weights=trained.weights / kept)
+    overall = both(ensemble.finish(apply_blend(blend, seen_members), seen), predictions)
+    margin = interval(metric, truth, predictions).margin
+    return {
+        "metric": metric,
+        "train": overall["train"][metric],
+        "validation": validation,
+        "validation_margin": margin if np.isfinite(margin) else None,
+        "train_rows": len(trial.train),
+        "validation_rows": len(predictions),
+        "features": len(trial.validation.take(sample[:0], config.generators()).all),
+        "mean_label": float(mean),
+        "scores": overall,
+        "constant": both(np.full(len(sample), mean), np.full(len(predictions), mean)),
+        "models": {
+            name: both(seen_members[i], members[i], trial.chosen[i][trial.train_rows[sample]])
+            for i, name in enumerate(config.model_names)
+        },
+    }
+
+
+def facts(whole: History, trial: Trial, notes: list[str]) -> dict[str, Any]:
+    config = whole.config
+    return {
+        "shape": "next" if config.the_validation.live else shape_of(trial.past.log, trial.held),
+        "notes": notes + _notes(config),
+        "read": _read(whole.log),
+        "observed": [],
+        "drift": drift(trial.train, trial.validation, "validation"),
+        "inputs": {str(file): digest for file in config.data.sources if (digest := fingerprint(file))},
+        "versions": {name: found for name in LIBRARIES.split() if (found := _version(name))},
+    }
+
+
+def drift(train: Features, later: Features, to: str) -> dict[str, Any]:
+    """For each dense feature, the widest gap between its two distributions (Kolmogorov's), with blanks lowest."""
+
+    def ordered(features: Features) -> Array:
+        return np.sort(np.nan_to_num(features.dense[:, :: len(features) // DRIFT_ROWS + 1], nan=-np.inf), axis=1)
+
+    def gap(a: Array, b: Array) -> float:
+        both = np.concatenate([a, b])
+        return round(
+            float(np.abs(a.searchsorted(both, "right") / len(a) - b.searchsorted(both, "right") / len(b)).max()), 4
+        )
+
+    lines = zip(train.columns, ordered(train), ordered(later), strict=True)
+    return {"to": to, "features": {c.name: gap(a, b) for c, a, b in lines if c.generator.startswith("features")}}
+
+
+def _read(log: Log) -> dict[str, Any]:
+    blanks = {log.data.target: np.isnan(log.target).sum()}
+    for name in [*log.arrays, *log.sides]:
+        role, _, column = name.partition(":")
+        if column and role != "link":
+            values = log.column(column, role).flat()
+            blanks[column] = (values == 0).sum() if role == "id" else np.isnan(values).sum()
+    ordered = np.sort(log.own_values())
+    return {
+        "rows": len(log),
+        "users": len(log.vocabularies[log.data.user_column]) - 1,
+        "blanks": {name: int(count) for name, count in sorted(blanks.items()) if count},
+        "times": [str(np.datetime64(int(t), "ns"))[:19] for t in (log.when.min(), log.when.max())]
+        if log.data.time
+        else None,
+        "duplicates": int((ordered[1:] == ordered[:-1]).sum()),
+        "matched": dict(log.facts.matched),
+    }
+
+
+def _notes(config: Config) -> list[str]:
+    """What the score holds for, and what it does not check."""
+    clock, validation = config.the_clock, config.the_validation
+    notes = [
+        "The score holds for live use: each row is predicted once the earlier ones, and their labels, are in history."
+        if validation.live
+        else "The score holds for frozen use: a batch of rows is predicted without their labels, and none sees another."
+    ]
+    if clock.kind in ("peel", "folds"):
+        notes.append(
+            f"The {clock.kind} clock lets a row see other people's future. That suits a contest, not a service."
+        )
+    if undated := [join.label(number) for number, join in enumerate(config.data.joins) if not join.as_of]:
+        notes.append(f"Side tables without `as_of` are not checked for leaks: {', '.join(undated)}.")
+    return notes
+
+
+def _version(name: str) -> str | None:
+    try:
+        return version(name)
+    except PackageNotFoundError:
+        return None

@@ -1,0 +1,1 @@
+"""Results as plain data, then as terminal tables or one HTML page."""

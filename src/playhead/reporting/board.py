@@ -1,0 +1,147 @@
+"""The leaderboard: runs ranked on the rows that they share, with what separates them and whether it is noise."""
+
+import hashlib
+import json
+from collections.abc import Iterator
+from typing import Any, Literal
+
+import numpy as np
+import pandas as pd
+
+from playhead.reporting.grid import Grid
+from playhead.reporting.results import MEMBER, Results, truth_in
+from playhead.validation.metrics import METRICS
+from playhead.validation.paired import advantage
+
+Part = Literal["validation", "test"]
+MOST_CHANGES = 8
+
+
+def board(entries: list[Results], by: Part, metric: str | None = None) -> pd.DataFrame:
+    groups: dict[tuple[str, ...], list[Results]] = {}
+    for entry in entries:
+        is_live = by == "validation" and entry.config["validation"]["live"]
+        digest = hashlib.sha256(
+            pd.util.hash_pandas_object(_rows(entry, by)[["user", "label", "weight"]], index=False).values
+        )
+        groups.setdefault((digest.hexdigest(), str(is_live), metric or entry.metrics["metric"]), []).append(entry)
+    lines, notes = [], ["`behind` is the gap to the best, and `margin` half its 95% interval, with users resampled."]
+    for number, ((*_, name), group) in enumerate(groups.items(), 1):
+        ranked = sorted(group, key=lambda entry: -METRICS[name].sign * _score(name, _rows(entry, by)))
+        lines += [{"group": number if len(groups) > 1 else None} | line for line in _lines(ranked, by, name)]
+        notes += _foretold(ranked, name)
+    if len(groups) > 1:
+        notes.append(
+            f"These runs were scored on different rows, or in different ways, so they are ranked in {len(groups)} "
+            "separate groups. To rank them together, score them all on one later file with --on FILE."
+        )
+    frame = pd.DataFrame(lines).astype(dict.fromkeys(["group", "rank", "seconds", "features"], "Int64"))
+    frame.attrs["notes"] = notes
+    return frame
+
+
+def as_grid(frame: pd.DataFrame, narrow: bool = False) -> Grid:
+    """For people: each model under its run and, where room is short, the changes below the table."""
+    is_member, notes, metrics = frame["model"] != "", frame.attrs["notes"], frame["metric"].unique()
+    shown = frame.assign(run=frame["run"].mask(is_member, "· " + frame["model"])).drop(columns="model")
+    shown = shown.drop(columns="metric") if len(metrics) == 1 else shown
+    if narrow:
+        notes = [f"{run}: {what}" for run, what in zip(frame["run"], shown.pop("changes"), strict=True) if what] + notes
+    return Grid(f"Leaderboard, by {' or '.join(metrics)}", shown, notes)
+
+
+def _rows(entry: Results, part: Part) -> pd.DataFrame:
+    return entry.validation if part == "validation" else entry.answers
+
+
+def _score(metric: str, rows: pd.DataFrame | None, column: str = "prediction") -> float:
+    return (
+        np.nan if rows is None or column not in rows else METRICS[metric](truth_in(rows), rows[column].to_numpy()).value
+    )
+
+
+def _lines(ranked: list[Results], by: Part, metric: str) -> Iterator[dict[str, Any]]:
+    best = _rows(ranked[0], by)
+    truth, reference = truth_in(best), next((entry.config for entry in ranked if entry.config), {})
+    for rank, entry in enumerate(ranked, 1):
+        models, answers = entry.metrics.get("models", {}), entry.answers
+        for model in ["", *(models if len(models) > 1 else ())]:
+            column, is_best = MEMBER + model if model else "prediction", rank == 1 and not model
+            saved = models[model] if model else entry.metrics.get("scores", {})
+            gap = advantage(metric, truth, best["prediction"].to_numpy(), _rows(entry, by)[column].to_numpy())
+            yield {
+                "rank": None if model else rank,
+                "run": entry.name,
+                "model": model,
+                "metric": metric,
+                **{part: saved.get(part, {}).get(metric) or np.nan for part in ("train", "validation")},
+                "test": _score(metric, answers, column),
+                **{
+                    part: _score(
+                        metric, None if answers is None else answers[answers["public"] == (part == "public")], column
+                    )
+                    for part in ("public", "private")
+                },
+                "behind": np.nan if is_best else gap.value,
+                "margin": np.nan if is_best else gap.margin,
+                "tied": not is_best and not gap.excludes_zero,
+                "seconds": None if model or not entry.config else round(entry.metrics["seconds"]),
+                "features": None if model else entry.metrics.get("features"),
+                "changes": "" if model or not entry.config else changes(reference, entry.config),
+            }
+
+
+def _foretold(ranked: list[Results], metric: str) -> list[str]:
+    scored = [entry for entry in ranked if entry.answers is not None and entry.config]
+    if not scored:
+        return []
+    validation, test = (
+        np.array([_score(metric, _rows(entry, part)) for entry in scored]) for part in ("validation", "test")
+    )
+    note = f"Test {metric} lies {np.mean(test - validation):+.4f} from validation on average."
+    agreement = np.sign(validation[:, None] - validation) * np.sign(test[:, None] - test)
+    if pairs := np.count_nonzero(agreement) // 2:
+        note += f" Validation put {(agreement > 0).sum() // 2} of {pairs} pairs of runs in the test's order."
+    return [note]
+
+
+def changes(before: dict[str, Any], after: dict[str, Any]) -> str:
+    """What one config does differently from another."""
+    found = sorted(_differences("", _by_name(before), _by_name(after)), key=lambda change: " with" in change)
+    for start in ("with features.", "without features.", "with models.", "without models."):
+        if names := [change.removeprefix(start) for change in found if change.startswith(start) and ":" not in change]:
+            found = [f"{start[:-1]} {', '.join(names)}", *(c for c in found if not c.startswith(start) or ":" in c)]
+    return "; ".join(found[:MOST_CHANGES] + [f"and {len(found) - MOST_CHANGES} more"] * (len(found) > MOST_CHANGES))
+
+
+def _by_name(config: dict[str, Any]) -> dict[str, Any]:
+    """With generators and models under their names, not their places."""
+    named: dict[str, dict[str, Any]] = {"features": {}, "models": {}}
+    for section, entries in named.items():
+        for entry in config[section]:
+            label = entry["name"] or entry["kind"]
+            entries[
+                next(name for n in range(1, len(entries) + 2) if (name := label + f" #{n}" * (n > 1)) not in entries)
+            ] = entry
+    return config | named
+
+
+def _differences(path: str, before: Any, after: Any) -> Iterator[str]:
+    if isinstance(before, dict) and isinstance(after, dict) and before.get("kind") == after.get("kind"):
+        for key in before | after:
+            if key in before and key in after:
+                yield from _differences(f"{path}{key}.", before[key], after[key])
+            else:
+                value = "" if isinstance(after.get(key), dict) or key in before else f": {_short(after[key])}"
+                yield f"{'without' if key in before else 'with'} {path}{key}{value}"
+    elif before != after:
+        if isinstance(before, list) and isinstance(after, list) and len(before) != len(after):
+            lists = {"with": [v for v in after if v not in before], "without": [v for v in before if v not in after]}
+            yield f"{path[:-1]} " + ", ".join(f"{word} {_short(values)}" for word, values in lists.items() if values)
+        else:
+            yield f"{path[:-1]}: {_short(after['kind'] if isinstance(after, dict) and 'kind' in after else after)}"
+
+
+def _short(value: Any) -> str:
+    text = json.dumps(value, ensure_ascii=False).replace('"', "")
+    return text if len(text) <= 50 else f"{len(value)} entries" if isinstance(value, list) else f"...{text[-47:]}"
