@@ -1,7 +1,10 @@
 """Reading text, and writing files and folders that appear whole or not at all."""
 
+import ctypes
 import lzma
+import os
 import shutil
+import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -47,10 +50,21 @@ def atomic(path: Path, replace: bool = True) -> Iterator[Path]:
     try:
         yield draft
         refuse_to_replace(path, replace)
-        if draft.is_dir() and path.is_dir() and replace:
+        for file in [draft] if draft.is_file() else filter(Path.is_file, draft.rglob("*")):
+            with file.open("r+b") as written:
+                os.fsync(written)
+        if not (draft.is_dir() and path.is_dir() and replace):
+            draft.replace(path)
+        elif not _swap(draft, path):
             path.rename(old)
-        draft.replace(path)
+            draft.rename(path)
     finally:
         if old.exists() and not path.exists():
             old.rename(path)
         shutil.rmtree(scratch)
+
+
+def _swap(a: Path, b: Path) -> bool:
+    """Exchange two folders in one step, so that a kill cannot leave neither in place. Only Linux can."""
+    rename = getattr(ctypes.CDLL(None), "renameat2", None) if sys.platform == "linux" else None
+    return rename is not None and rename(0, bytes(a), 0, bytes(b), 2) == 0  # RENAME_EXCHANGE, on absolute paths

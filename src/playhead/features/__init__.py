@@ -10,6 +10,7 @@ from playhead.features import (  # noqa: F401
     means,
     pseudo_target,
     recency,
+    slope,
 )
 from playhead.features.generator import GENERATORS, Generator, Part, Statistic, ValueStatistic
 from playhead.features.scene import Scene, View

@@ -8,7 +8,7 @@ from pydantic import Field
 
 from playhead.base.arrays import Array, kernel
 from playhead.data.ids import Ids
-from playhead.data.settings import Need
+from playhead.data.settings import Data, Need
 from playhead.features.generator import GENERATORS, Keyed, Part, feature_name
 from playhead.features.scene import Scene, Stream, View
 from playhead.history.prefetch import prefetch_key
@@ -22,19 +22,26 @@ class Additive(Keyed):
     to their variances (a diagonal Kalman filter), so a well-known item leaves the surprise to a new user. `drift` is
     the part of the first variance that comes back with each label, for keys with the user in them: tastes move.
 
-    The features are the estimate and, with `biases`, each bias. The value `additive.residual` is a label minus the estimate just
-    before it.
+    The features are the estimate and, with `biases`, each bias. Other generators can use two values:
+    `additive.estimate`, as it stood just before each label, and `additive.residual`, the label minus that.
     """
 
     kind: str = "additive"
     alpha: float = Field(10, gt=0)
     drift: float = Field(0.002, ge=0, le=1)
     biases: bool = True
+    of: str | None = None
+    """The target by default, or an outcome."""
 
     example: ClassVar[dict[str, object]] = {"keys": ["user", "item"], "order": 2}
 
+    def needs(self, data: Data) -> Iterator[Need]:
+        yield from super().needs(data)
+        if self.of and self.of != data.target:
+            yield Need(self.of, "number", "of", own_row=False)
+
     def provides(self) -> Iterator[Need]:
-        yield Need(f"{self.label}.residual", "number")
+        return (Need(f"{self.label}.{value}", "number") for value in ("residual", "estimate"))
 
     def parts(self, scene: Scene) -> Iterator[Part]:
         names = [f"{self.label}.estimate", *(feature_name(f"{self.label}.bias", key) for key in self.all_keys())]
@@ -45,17 +52,23 @@ class Additive(Keyed):
     def _fill(self, view: View, _: Ids, out: Array) -> None:
         out[:] = self._learn(view)[0]
 
-    def stream(self, view: View) -> Stream:
-        return Stream(view.stream().steps, self._learn(view)[1])
+    def stream(self, view: View, name: str) -> Stream:
+        labels, (features, residuals) = view.stream(self.of), self._learn(view)
+        if name.endswith(".residual"):
+            return Stream(labels.steps, residuals)
+        return Stream(labels.steps, labels.values - residuals, lambda: features[0])
 
     def _learn(self, view: View) -> tuple[Array, Array]:
         def learn() -> tuple[Array, Array]:
             ids = view.scene.memo(("keys", self.label), lambda: view.scene.stack(self.all_keys()))
             keys = ids.codes
-            labels, is_logistic = view.stream(), view.log.is_classification
+            labels, is_logistic = (
+                view.stream(self.of),
+                view.log.is_classification and self.of in (None, view.log.data.target),
+            )
             out, residuals = (
                 np.empty((keys.shape[1] * self.biases + 1, len(view.rows)), np.float32),
-                np.zeros(len(keys), np.float32),
+                np.full(len(keys), np.nan, np.float32),
             )
             variance = (4 if is_logistic else 1) / self.alpha  # a label near even odds says 1/4 about a logit
             state, constant = (

@@ -114,6 +114,8 @@ class Buckets(_OfNumbers):
     kind: str = "buckets"
     n: int = Field(10, ge=2, le=1000)
     edges: tuple[float, ...] = ()
+    columns: bool = True
+    """With false, it gives the keys alone."""
 
     def provides(self) -> Iterator[Need]:
         return (Need(f"{self.label}.{name}", "id") for name in self.names)
@@ -132,7 +134,7 @@ class Buckets(_OfNumbers):
         return Ids(buckets + 1, len(edges) + 2)
 
     def blocks(self, scene: Scene, rows: Array) -> Iterator[Block]:
-        for name in self.names:
+        for name in self.names if self.columns else ():
             (values,), index, home = _at_own_size([scene.log.column(name, "number")], rows)
             buckets, edges = self._buckets(scene, name, values)
             names = [f"bucket({name}<{edges[0]:g})", *(f"bucket({name}>={edge:g})" for edge in edges)]

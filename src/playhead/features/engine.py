@@ -30,6 +30,11 @@ def fit(plan: Plan, timeline: Timeline, oldest_window: int | None = None) -> Lea
         middle = ticks.events[trains][trains.sum() // 2]
         snapshot = trains & (ticks.events < (middle if oldest_window is None else max(middle, oldest_window)))
         learnt.edge = int(ticks.labels[snapshot].max(initial=ticks.events.min() - 1))
+    return fit_on(plan, timeline, snapshot, learnt)
+
+
+def fit_on(plan: Plan, timeline: Timeline, snapshot: Array | None, learnt: Learnt) -> Learnt:
+    """Fit whatever `learnt` lacks."""
     scene = Scene(plan, timeline, learnt, snapshot)
     for generator in plan.learners:
         generator.load()

@@ -79,7 +79,7 @@ class Generator(Settings):
     def key(self, scene: Scene, name: str) -> Ids:
         raise NotImplementedError
 
-    def stream(self, view: View) -> Stream:
+    def stream(self, view: View, name: str) -> Stream:
         raise NotImplementedError
 
 

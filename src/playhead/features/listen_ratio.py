@@ -37,7 +37,7 @@ class ListenRatio(Generator):
     def provides(self) -> Iterator[Need]:
         yield Need(self.label, "number")
 
-    def stream(self, view: View) -> Stream:
+    def stream(self, view: View, name: str) -> Stream:
         log, ticks, history = view.log, view.ticks, view.sweep.history
         # On the order clock, the next row is the next in the file, whatever the times say.
         when = np.arange(len(log)) if view.scene.timeline.clock.kind == "order" else log.when

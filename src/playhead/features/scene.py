@@ -1,6 +1,8 @@
 """What generators are given: the scene, which is the whole timeline, and a view, which is one sweep over it."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -79,6 +81,8 @@ class Stream:
 
     steps: Array
     values: Array
+    own: Callable[[], Array] | None = None
+    """The value of each row that is read, where that is known beforehand."""
 
 
 class View:
@@ -97,15 +101,18 @@ class View:
 
         def build() -> Stream:
             if of in self.scene.plan.providers:
-                return self.scene.plan.providers[of].stream(self)
+                return self.scene.plan.providers[of].stream(self, of)
             is_target = of is None or of == self.log.data.target
             values = self.scene.memo(
                 ("values", of), lambda: self.log.target if is_target else self.log.numbers(str(of))
             )
-            enters = self.ticks.labels if is_target or of in self.log.outcomes else self.ticks.events
+            is_outcome = is_target or of in self.log.outcomes
+            enters, own = (
+                (self.ticks.labels, None) if is_outcome else (self.ticks.events, partial(gather, values, self.rows))
+            )
             known = ~np.isnan(values)
             shared = enters is self.ticks.events and known.all()
-            return Stream(self.events if shared else self.sweep.steps(enters, known), values)
+            return Stream(self.events if shared else self.sweep.steps(enters, known), values, own)
 
         return self.memo(("stream", of), build)
 

@@ -13,7 +13,7 @@ from playhead.base.work import in_parallel
 from playhead.features.table import Features
 from playhead.models.model import MODELS, Examples, Model, sigmoid, through
 
-KNOTS, BATCH, CHUNK, FEWEST_STEPS = 17, 256, 16_384, 600
+KNOTS, BATCH, CHUNK = 17, 256, 16_384
 
 
 @MODELS.register
@@ -26,9 +26,10 @@ class Net(Model):
 
     kind: str = "net"
     layers: Annotated[tuple[Annotated[int, Field(ge=1, le=4096)], ...], BeforeValidator(as_list)] = (64, 32)
-    epochs: int = Field(4, ge=1)
+    epochs: int | None = Field(None, ge=1)
+    """By default from 2 to 100: 10 for 30,000 rows, and fewer for more."""
     step: float = Field(0.002, gt=0, le=1)
-    l2: float = Field(0.1, ge=0)
+    l2: float = Field(0.05, ge=0)
     nets: int = Field(2, ge=1)
 
     def fit(self, examples: Examples) -> Arrays:
@@ -54,7 +55,7 @@ class Net(Model):
             learning_rate_init=self.step, random_state=int(random.integers(2**31)),
         )  # fmt: skip
         classes = {"classes": [0, 1]} if examples.is_classification else {}
-        epochs = max(self.epochs, min(100, FEWEST_STEPS * BATCH // len(labels)))
+        epochs = self.epochs or int(np.clip(round(10 * (30_000 / len(labels)) ** 0.4), 2, 100))
         chunks = [
             c for _ in range(epochs) for c in np.array_split(random.permutation(len(labels)), len(labels) // CHUNK + 1)
         ]

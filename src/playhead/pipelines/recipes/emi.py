@@ -10,6 +10,7 @@ from playhead.data.survey import Described
 from playhead.data.tables import loose
 from playhead.pipelines.recipes.kitchen import Kitchen
 
+NOISE = "[^a-z0-9+<>]"
 GROUPS = ("user_factors", "item_factors", "user_bias", "item_bias", "linear")
 MODELS = {
     "main": ({"factors": 250, "step": 0.0002, "epochs": 100}, (0.004, 0.04, 0, 0, 0.004), {"power": 0.5}),
@@ -63,29 +64,22 @@ def emi(k: Kitchen) -> None:
         k.draft.put("post.-", {"kind": "pull", "key": key, "fewest": 4, "margin": (high - low) / 20}, reason)
 
 
-def _quoted(name: str) -> str:
-    return '"' + name.replace('"', '""') + '"'
-
-
 def _merged(k: Kitchen, flags: list[Described]) -> list[str]:
     """The names of the ticked columns, with those that differ by case alone as one."""
     twins = defaultdict(list)
     for column in flags:
         twins[loose(column.name)].append(column.name)
-    for name, names in twins.items():
-        if len(names) > 1:
-            k.draft.put(
-                f"data.derive.any_{name}", f"greatest({', '.join(map(_quoted, names))})", "One word, two columns."
-            )
-    return [names[0] if len(names) == 1 else f"any_{name}" for name, names in twins.items()]
+    return [
+        k.derive(f"any_{name}", "greatest({0}, {1})", names, "One word, two columns.") if len(names) == 2 else names[0]
+        for name, names in twins.items()
+    ]
 
 
 def _mended(k: Kitchen, column: Described) -> str:
     """The column's name or, if some of its values differ by case or punctuation alone, that of a mended copy."""
     values = column.profile.values.labels.drop_null().to_pylist()
-    plain = {re.sub("[^a-z0-9+<>]", "", value.lower()) for value in values}
+    plain = {re.sub(NOISE, "", value.lower()) for value in values}
     if not column.profile.is_text or "" in plain or not len(values) / 2 < len(plain) < len(values):
         return column.name
-    sql = f"regexp_replace(lower({_quoted(column.name)}), '[^a-z0-9+<>]', '', 'g')"
-    k.draft.put(f"data.derive.{column.name}_mended", sql, "One answer, several spellings.")
-    return f"{column.name}_mended"
+    sql = f"regexp_replace(lower({{0}}), '{NOISE}', '', 'g')"
+    return k.derive(f"{column.name}_mended", sql, [column.name], "One answer, several spellings.")

@@ -16,6 +16,7 @@ from playhead.data.settings import Data
 from playhead.data.survey import Described, Survey
 from playhead.features import GENERATORS
 from playhead.history.clocks import Clock
+from playhead.history.keys import combine
 from playhead.history.rounds import count_rounds, next_rows
 from playhead.pipelines.draft import Draft
 from playhead.validation.splits import Validation
@@ -56,6 +57,21 @@ class Kitchen:
 
     def model(self, reason: str, kind: str, **settings: Any) -> None:
         self.draft.put("models.-", {"kind": kind, **settings}, reason)
+
+    def derive(self, name: str, sql: str, columns: list[str], reason: str) -> str:
+        """`sql` has `{0}` for the first of the columns, and so on. Returns the new column's name."""
+        quoted = ['"' + column.replace('"', '""') + '"' for column in columns]
+        self.draft.put(f"data.derive.{name}", sql.format(*quoted), reason)
+        return name
+
+    @cached_property
+    def has_repeats(self) -> bool:
+        """Whether users come back to items."""
+        if not self.data.item:
+            return False
+        return np.count_nonzero(
+            np.bincount(combine([self.log.users, self.log.ids(self.data.item)]).codes)
+        ) < 0.998 * len(self.log)
 
     def of_kind(self, kind: Kind) -> list[Described]:
         return [column for column in self.survey.columns if column.profile.kind == kind]

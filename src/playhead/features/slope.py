@@ -1,0 +1,82 @@
+"""A straight line through each key's labels."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import ClassVar
+
+import numpy as np
+from pydantic import Field
+
+from playhead.base.arrays import Array, kernel
+from playhead.base.errors import InputError
+from playhead.data.ids import Ids
+from playhead.data.settings import Data, Need
+from playhead.features.generator import GENERATORS, Part, Statistic
+from playhead.features.scene import Scene, View
+from playhead.history.prefetch import prefetch_key
+
+
+@GENERATORS.register
+class Slope(Statistic):
+    """How the key's labels rise against a number: a column, or an estimate such as `additive.estimate`.
+
+    `slope` is that of the least-squares line, drawn toward the slope of all rows as if by `alpha` more labels.
+    `deviation` is this row's number minus the key's mean number, and `tilt` what the key's own slope adds there.
+    """
+
+    kind: str = "slope"
+    against: str
+    alpha: float = Field(10, gt=0)
+
+    example: ClassVar[dict[str, object]] = {"keys": ["user"], "against": "duration"}
+
+    def needs(self, data: Data) -> Iterator[Need]:
+        yield from super().needs(data)
+        yield Need(self.against, "number", "against", own_row=False)
+
+    def outputs(self) -> list[str]:
+        return ["slope", "deviation", "tilt"]
+
+    def options(self) -> list[str]:
+        return [f"against {self.against}"]
+
+    def parts(self, scene: Scene) -> Iterator[Part]:
+        return (replace(part, uses=(self.against,)) for part in super().parts(scene))
+
+    def advance(self, view: View, ids: Ids, out: Array) -> None:
+        labels, numbers = view.stream(), view.stream(self.against)
+        if numbers.own is None:
+            raise InputError(
+                f"slope: {self.against} is known only after the event, so it would leak. Name another in `against`."
+            )
+        states = view.state(ids, 0, 0, 0, 0, 0), view.state(None, 0, 0, 0, 0, 0)
+        _slope(labels.steps, ids.codes, numbers.values, labels.values, numbers.own(), float(self.alpha), *states, out)
+
+
+@kernel
+def _slope(
+    steps: Array, keys: Array, x: Array, y: Array, own: Array, alpha: float, state: Array, whole: Array, out: Array
+) -> None:
+    i = 0  # a line of state: the count, the means of x and y, and the sums of dx·dx and dx·dy
+    for j, step in enumerate(steps):
+        prefetch_key(state, keys, steps, j)
+        key = keys[max(step, ~step)]
+        if step < 0:
+            overall, weight = whole[0, 4] / whole[0, 3], alpha * whole[0, 3] / whole[0, 0]
+            slope, deviation = (state[key, 4] + weight * overall) / (state[key, 3] + weight), own[i] - state[key, 1]
+            out[0, i], out[1, i] = slope, deviation if state[key, 0] else np.nan
+            out[2, i] = (slope - overall) * deviation
+            i += 1
+        elif not np.isnan(x[step]):
+            _add_point(state, key, x[step], y[step])
+            _add_point(whole, 0, x[step], y[step])
+
+
+@kernel
+def _add_point(state: Array, key: int, x: float, y: float) -> None:
+    state[key, 0] += 1
+    dx = x - state[key, 1]
+    state[key, 1] += dx / state[key, 0]
+    state[key, 2] += (y - state[key, 2]) / state[key, 0]
+    state[key, 3] += dx * (x - state[key, 1])
+    state[key, 4] += dx * (y - state[key, 2])
