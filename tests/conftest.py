@@ -1,3 +1,4 @@
+import os
 import subprocess
 import sys
 
@@ -5,6 +6,8 @@ import pytest
 
 import playhead
 from playhead.testing import DATA, sample_log
+
+os.environ.setdefault("GOMP_SPINCOUNT", "3000")  # tests run side by side
 
 FEATURES = [
     {"kind": "columns", "names": ["duration", "flow"]},

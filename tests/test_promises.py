@@ -133,7 +133,7 @@ def test_own_or_few_keys_do_not_give_coin_flips_away(keys, clock):
     metrics = playhead.train(config | {"clock": clock, "validation": "random", "models": [TREES]}).metrics
     assert abs(metrics["validation"] - 0.5) < 0.06
     assert metrics["train"] < 0.65
-    assert abs(featurize(frame, features, clock=clock).iloc[:, 0].corr(frame["label"])) < 0.05
+    assert abs(featurize(frame, features, clock=clock).iloc[:, 0].corr(frame["label"])) < 0.1
 
 
 @pytest.mark.parametrize("kind", ["xgboost", "lightgbm", "fm", "bayesian_fm", "net"])

@@ -5,25 +5,25 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from playhead.base.errors import InputError as InputError
-    from playhead.pipelines.estimators import Featurizer as Featurizer
-    from playhead.pipelines.run import Run as Run
-    from playhead.pipelines.estimators import Splitter as Splitter
+    from playhead.pipelines.compare import leaderboard as leaderboard
+    from playhead.pipelines.compare import score as score
     from playhead.pipelines.demo import demo as demo
+    from playhead.pipelines.demo import simulate as simulate
+    from playhead.pipelines.estimators import Featurizer as Featurizer
+    from playhead.pipelines.estimators import Splitter as Splitter
     from playhead.pipelines.featurize import featurize as featurize
-    from playhead.pipelines.reference import generators as generators
     from playhead.pipelines.importance import importance as importance
     from playhead.pipelines.init import init as init
-    from playhead.pipelines.compare import leaderboard as leaderboard
-    from playhead.pipelines.store import load as load
     from playhead.pipelines.predict import observe as observe
     from playhead.pipelines.predict import predict as predict
     from playhead.pipelines.predict import replay as replay
-    from playhead.pipelines.report import report as report
+    from playhead.pipelines.reference import generators as generators
     from playhead.pipelines.reference import schema as schema
-    from playhead.pipelines.compare import score as score
+    from playhead.pipelines.report import report as report
+    from playhead.pipelines.run import Run as Run
     from playhead.pipelines.search import search as search
-    from playhead.pipelines.demo import simulate as simulate
     from playhead.pipelines.slices import slices as slices
+    from playhead.pipelines.store import load as load
     from playhead.pipelines.train import train as train
 
 # Imported on first use, so that `playhead --help` does not wait for numba and pandas.

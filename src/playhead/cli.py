@@ -2,6 +2,7 @@
 
 import json
 import logging
+import os
 import signal
 import sys
 from pathlib import Path
@@ -34,7 +35,6 @@ Plugins = Annotated[bool, Option("--allow-plugins", help="Import the plugins tha
 Joins = Annotated[list[str] | None, Option(help="A newer side table, as FILE or NAME=FILE. Repeatable.")]
 Answers = Annotated[Path | None, Option(help="The test rows' labels, to add test scores.")]
 On = Annotated[Path | None, Option(help="Rank the runs on this later file of labelled rows.")]
-Cluster = Annotated[str | None, Option(help="Run on Dask: `local`, or a scheduler's address.")]
 
 
 def _show(title: str, frame: Any, as_json: bool) -> None:
@@ -130,9 +130,9 @@ def init(
 
 
 @app.command()
-def train(config: Config, out: OutRun, cluster: Cluster = None, force: Force = False, as_json: Json = False) -> None:
+def train(config: Config, out: OutRun, force: Force = False, as_json: Json = False) -> None:
     """Validate, refit and save a run, with predictions for the test file."""
-    _show_scores(playhead.train(config, out, cluster=cluster, force=force).results, as_json)
+    _show_scores(playhead.train(config, out, force=force).results, as_json)
 
 
 @app.command()
@@ -140,10 +140,9 @@ def featurize(
     config: Config,
     out: OutTable,
     test: Annotated[bool, Option("--test", help="The test rows, not the training rows.")] = False,
-    cluster: Cluster = None,
 ) -> None:
     """Write the features alone, for every row, in the file's order."""
-    playhead.featurize(config, out, test=test, cluster=cluster)
+    playhead.featurize(config, out, test=test)
 
 
 @app.command()
@@ -276,6 +275,7 @@ def main() -> None:
     handler.setFormatter(Formatter())
     logger.handlers, logger.propagate = [handler], False
     logger.setLevel(logging.INFO)
+    os.environ.setdefault("GOMP_SPINCOUNT", "3000")  # or two runs at once spend their time waiting for each other
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))  # so that drafts are cleared away
     try:
         app()

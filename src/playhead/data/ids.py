@@ -25,8 +25,25 @@ class Ids:
 
 def distinct(values: pa.Array) -> tuple[Array, pa.Array]:
     """Each cell's place among the column's distinct values, and those. Slow work is done on them alone."""
+    if pa.types.is_signed_integer(values.type) and len(values) > 10_000 and not values.null_count:
+        integers = values.to_numpy()
+        if (span := int(integers.max()) - (low := int(integers.min())) + 1) <= len(values):
+            places, found = _number_in_range(integers, low, np.zeros(span, np.int32), np.empty(len(values), np.int32))
+            return places, pa.array(found + low)
     encoded = pc.dictionary_encode(values, null_encoding="encode")
     return encoded.indices.to_numpy(), encoded.dictionary
+
+
+@kernel
+def _number_in_range(integers: Array, low: int, table: Array, places: Array) -> tuple[Array, Array]:
+    """Integers that lie close together need no hashing."""
+    for value in integers:
+        table[value - low] = 1
+    found = np.flatnonzero(table)
+    table[found] = np.arange(len(found))
+    for i, value in enumerate(integers):
+        places[i] = table[value - low]
+    return places, found
 
 
 def spell(values: pa.Array) -> pa.Array:

@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from playhead.base.arrays import Array, Arrays, gather
+from playhead.base.shuffle import Shuffle
 from playhead.base.sorting import sort_rows
 from playhead.base.work import in_parallel
 from playhead.data.ids import Ids, Vocabulary, mix_into, salt, spell
@@ -116,7 +117,7 @@ class Log:
 
     def take(self, rows: Array) -> Self:
         each = in_parallel if len(rows) > 50_000 else map
-        taken = each(lambda values: gather(values, rows), self.arrays.values())
+        taken = each(Shuffle(rows, len(self)), self.arrays.values())
         return replace(self, arrays=dict(zip(self.arrays, taken, strict=True)))
 
     def followed_by(self, later: Self) -> Self:

@@ -7,17 +7,19 @@ import json
 import re
 import shutil
 import tempfile
-import zipfile
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
+from lzma import LZMAError
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
+from zipfile import BadZipFile
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
+from python_calamine import CalamineError
 
 from playhead.base.errors import InputError
 from playhead.base.files import PathLike, atomic, read_text, require_file
@@ -104,7 +106,7 @@ def _read_path(path: Path, shown: str, choose: Choose, headers: Sequence[Sequenc
         return _read_text(lambda: read_text(path), shown, choose, headers)
     except InputError:
         raise
-    except (pa.ArrowException, csv.Error, OSError, EOFError, ValueError, zipfile.BadZipFile) as error:
+    except (pa.ArrowException, csv.Error, OSError, EOFError, ValueError, BadZipFile, CalamineError, LZMAError) as error:
         raise InputError(f"{shown} cannot be read: {str(error).strip()}. Mend or export it again.") from None
 
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pyarrow.compute as pc
 
-from playhead.base.arrays import Array, gather
+from playhead.base.arrays import Array
 from playhead.base.errors import InputError
 from playhead.base.work import in_parallel
 from playhead.data.ids import spell_rows

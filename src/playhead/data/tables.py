@@ -59,18 +59,22 @@ class Table:
             raise self.lacks(name, path)
         column = self.arrow[found]
         values = column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
-        values = values.dictionary_decode() if pa.types.is_dictionary(values.type) else values
+        if pa.types.is_dictionary(values.type):
+            values = _plain(values.dictionary).take(values.indices)
         if pa.types.is_nested(values.type):
             values = pa.array([None if cell is None else str(cell) for cell in values.to_pylist()], pa.string())
-        if pa.types.is_large_string(values.type) or pa.types.is_string_view(values.type) or values.type == pa.null():
-            values = values.cast(pa.string())
-        return Cells(name, values, self.source, self.place)
+        return Cells(name, _plain(values), self.source, self.place)
 
     def lacks(self, name: str, path: str, others: list[str] | None = None) -> InputError:
         remedy = nearest(name, [*self.names, *(others or ())])
         if any(re.fullmatch(r"-?[\d.]+", found) for found in self.names):
             remedy = "Its first line looks like a row. If it has no header, list its names under `columns`."
         return InputError(f"{path}{': ' if path else ''}{self.source} has no column {name!r}. {remedy}")
+
+
+def _plain(values: pa.Array) -> pa.Array:
+    """With one type for all text."""
+    return values.cast(pa.string()) if values.type in (pa.large_string(), pa.string_view(), pa.null()) else values
 
 
 @cache

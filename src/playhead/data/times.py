@@ -34,8 +34,7 @@ def find_format(cells: Cells, earlier: str | None = None) -> str:
     if re.match(r"\d{4}-\d\d?(-|$)", texts[0]):
         return ISO
     with warnings.catch_warnings(action="ignore"):
-        guess = pd.tseries.api.guess_datetime_format
-        patterns = {guess(text, dayfirst) for text in texts[:20] for dayfirst in (False, True)}
+        patterns = {_guess(text, dayfirst) for text in texts[:20] for dayfirst in (False, True)}
     patterns = {p for p in patterns if p and not re.match(r"%Y\W?%d", p)} | (
         {earlier} if earlier and "%" in earlier else set()
     )
@@ -50,6 +49,13 @@ def find_format(cells: Cells, earlier: str | None = None) -> str:
             f"Set data.formats to {{{cells.name}: {best[0]!r}}} or {{{cells.name}: {best[-1]!r}}}."
         )
     return best[0] if best else ISO
+
+
+def _guess(text: str, dayfirst: bool) -> str | None:
+    """pandas' guess, which misses most 12-hour times."""
+    half = re.search(r"\s*[ap]m$", text, re.IGNORECASE)
+    pattern = pd.tseries.api.guess_datetime_format(text[: half.start()] if half else text, dayfirst)
+    return pattern.replace("%H", "%I") + half[0][:-2] + "%p" if pattern and half else pattern
 
 
 def _find_unit(numbers: Array, earlier: str | None) -> str:

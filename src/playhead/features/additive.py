@@ -7,11 +7,11 @@ import numpy as np
 from pydantic import Field
 
 from playhead.base.arrays import Array, kernel
+from playhead.base.prefetch import prefetch_key
 from playhead.data.ids import Ids
 from playhead.data.settings import Data, Need
 from playhead.features.generator import GENERATORS, Keyed, Part, feature_name
 from playhead.features.scene import Scene, Stream, View
-from playhead.history.prefetch import prefetch_key
 
 
 @GENERATORS.register

@@ -6,6 +6,7 @@ from typing import ClassVar
 import numpy as np
 
 from playhead.base.arrays import Array, kernel
+from playhead.base.prefetch import prefetch_key
 from playhead.base.settings import Duration
 from playhead.data.ids import Ids
 from playhead.data.settings import Data
@@ -13,7 +14,6 @@ from playhead.features.generator import GENERATORS, Keyed, Part, Statistic, feat
 from playhead.features.scene import Scene, Stream, View
 from playhead.features.trailing import trailing
 from playhead.history.clocks import Clock
-from playhead.history.prefetch import prefetch_key
 
 
 @GENERATORS.register
@@ -39,17 +39,15 @@ class Count(Statistic):
 
 @kernel
 def _count(steps: Array, keys: Array, state: Array, out: Array) -> None:
-    # Without a branch on the kind of step, which ties make unpredictable. The last step that counts is a read.
-    i = 0
-    for j, step in enumerate(steps):
-        if i == out.shape[1]:
-            break
-        prefetch_key(state, keys, steps, j)
-        is_read = step < 0
-        key = keys[step ^ (step >> 31)]
-        out[0, i] = state[key, 0]
-        state[key, 0] += not is_read
-        i += is_read
+    # No branch on the kind of step, which ties make unpredictable, and no signed index, which needs a check.
+    i, counts, line = np.uint64(0), state.reshape(-1), out.reshape(-1)
+    for j in range(len(steps)):
+        prefetch_key(counts, keys, steps, j)
+        step = steps[np.uint64(j)]
+        key = np.uint32(keys[np.uint32(step ^ step >> 31)])
+        line[i] = count = counts[key]
+        counts[key] = count + (step >= 0)
+        i += np.uint64(step < 0)
 
 
 @GENERATORS.register

@@ -1,6 +1,5 @@
 """What follows from any embedding of users and items: coordinates, clusters and affinities."""
 
-import warnings
 from collections.abc import Iterator
 from functools import partial
 from typing import Annotated, Any, ClassVar, Literal
@@ -11,13 +10,13 @@ from threadpoolctl import threadpool_limits
 
 from playhead.base.arrays import Array, Arrays, fast_kernel, gather, rows_where
 from playhead.base.errors import InputError
+from playhead.base.prefetch import prefetch_key
 from playhead.base.settings import as_list
 from playhead.data.ids import Ids
 from playhead.data.settings import Data, Need
 from playhead.features.generator import Generator, Part
 from playhead.features.scene import Scene, View
 from playhead.history.clocks import Clock
-from playhead.history.prefetch import prefetch_key
 
 Output = Literal["coordinates", "cluster", "centre", "distance", "affinity", "lately"]
 Outputs = Annotated[tuple[Output, ...], BeforeValidator(as_list)]
@@ -180,11 +179,11 @@ def _standardise(users: Array, items: Array, popularity: Array) -> tuple[Array, 
 def _cluster(vectors: Array, count: int, seed: int) -> Array:
     from sklearn.cluster import KMeans
 
-    if len(vectors) < 2:
-        return np.zeros((1, vectors.shape[1]), np.float32)
     sample = vectors[np.random.default_rng(seed).permutation(len(vectors))[: max(20_000, 20 * count)]]
-    with warnings.catch_warnings(action="ignore"), threadpool_limits(1, "openmp"):  # fewer distinct users than clusters
-        return KMeans(min(count, len(sample)), n_init=3, max_iter=50, random_state=seed).fit(sample).cluster_centers_
+    if (distinct := len(np.unique(sample.round(3), axis=0))) < 2:
+        return np.zeros((1, vectors.shape[1]), np.float32)
+    with threadpool_limits(1, "openmp"):
+        return KMeans(min(count, distinct), n_init=3, max_iter=50, random_state=seed).fit(sample).cluster_centers_
 
 
 @fast_kernel

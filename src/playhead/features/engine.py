@@ -9,8 +9,9 @@ from typing import NamedTuple, Self
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from playhead.base.arrays import Array, gather, gather_into
+from playhead.base.arrays import Array, gather
 from playhead.base.errors import InputError
+from playhead.base.shuffle import Shuffle
 from playhead.base.work import in_parallel, require_memory
 from playhead.features.generator import MOST_FEATURES, Part
 from playhead.features.plan import Plan
@@ -100,6 +101,8 @@ def compute(
     in_order = len(views) == 1 and len(source) == len(reads) and bool((source[1:] > source[:-1]).all())
     dense, local = np.empty((len(layout.columns), len(rows)), np.float32), threading.local()
 
+    back = Shuffle(source, 0 if in_order else len(reads))
+
     def buffers(width: int) -> list[Array]:
         """One for each view. Each thread reuses its memory."""
         if len(getattr(local, "buffer", ())) <= width * len(reads):
@@ -118,7 +121,7 @@ def compute(
                 if on_snapshot:
                     out[:, view.own(view.ticks.events) <= scene.learnt.edge] = np.nan
             for line, values in enumerate(() if in_order else outs[0] if len(outs) == 1 else np.hstack(outs), start):
-                gather_into(values, source, dense[line])
+                back(values, dense[line])
 
     in_parallel(fill, layout.tasks, "features")
     generators = scene.plan.generators.items() if layout.has_blocks else ()

@@ -39,8 +39,9 @@ class ListenRatio(Generator):
 
     def stream(self, view: View, name: str) -> Stream:
         log, ticks, history = view.log, view.ticks, view.sweep.history
-        # On the order clock, the next row is the next in the file, whatever the times say.
-        when = np.arange(len(log)) if view.scene.timeline.clock.kind == "order" else log.when
+        # The timeline's order, with ties. On the order clock there are none, whatever the times say.
+        is_later = (np.diff(ticks.events, prepend=0) != 0) | (np.diff(log.when, prepend=0) != 0)
+        when = np.cumsum(is_later | (view.scene.timeline.clock.kind == "order"))
         following = next_rows(log.users.codes, when, history)
         rows, following = history[following >= 0], history[following[following >= 0]]
         gap = (log.when[following] - log.when[rows]) / UNITS[self.unit]

@@ -6,6 +6,7 @@ import numpy as np
 from pydantic import Field
 
 from playhead.base.arrays import Array, kernel
+from playhead.base.prefetch import prefetch_key
 from playhead.base.settings import Duration, Extent, seconds
 from playhead.data.ids import Ids
 from playhead.data.settings import Data
@@ -13,7 +14,6 @@ from playhead.features.generator import GENERATORS, ValueStatistic, require_orde
 from playhead.features.scene import View
 from playhead.features.trailing import trailing
 from playhead.history.clocks import Clock
-from playhead.history.prefetch import prefetch_key
 
 
 @GENERATORS.register
@@ -46,20 +46,17 @@ class TargetMean(ValueStatistic):
 
 @kernel
 def _mean(steps: Array, keys: Array, values: Array, prior: Array, alpha: float, state: Array, out: Array) -> None:
-    # Without a branch on the kind of step, which ties make unpredictable. The last step that counts is a read.
-    i, alpha = 0, max(alpha, 1e-200)
-    for j, step in enumerate(steps):
-        if i == out.shape[1]:
-            break
+    # No branch on the kind of step, which ties make unpredictable, and no signed index, which needs a check.
+    i, alpha, sums, line = np.uint64(0), max(alpha, 1e-200), state.reshape(-1), out.reshape(-1)
+    for j in range(len(steps)):
         prefetch_key(state, keys, steps, j)
-        is_read = step < 0
-        row = step ^ (step >> 31)
-        key = keys[row]
-        count, total = state[key, 0], state[key, 1]
-        out[0, i] = (total + alpha * prior[i]) / (count + alpha)
-        state[key, 0] = count + (not is_read)
-        state[key, 1] = total + (0.0 if is_read else values[row])
-        i += is_read
+        step = steps[np.uint64(j)]
+        row = np.uint32(step ^ step >> 31)
+        place, value = np.uint64(2 * keys[row]), values[row]
+        count, total = sums[place], sums[place + np.uint64(1)]
+        line[i] = (total + alpha * prior[i]) / (count + alpha)
+        sums[place], sums[place + np.uint64(1)] = count + (step >= 0), total + (value if step >= 0 else 0)
+        i += np.uint64(step < 0)
 
 
 @GENERATORS.register

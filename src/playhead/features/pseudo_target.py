@@ -9,12 +9,12 @@ import numpy as np
 from pydantic import Field
 
 from playhead.base.arrays import Array, Arrays, gather, rows_where
+from playhead.base.sorting import sort_rows
 from playhead.data.ids import Ids
 from playhead.features.engine import Layout, compute
 from playhead.features.generator import GENERATORS, Key, Keyed, Part, feature_name
 from playhead.features.lookup import distinct_keys, find_keys
 from playhead.features.scene import Scene, View
-from playhead.base.sorting import sort_rows
 
 FOREST_ROWS = 20_000
 

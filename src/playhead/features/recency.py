@@ -4,13 +4,13 @@ import numpy as np
 from pydantic import Field
 
 from playhead.base.arrays import Array, kernel
+from playhead.base.prefetch import prefetch_key
 from playhead.base.settings import SECOND, Duration, nanoseconds
 from playhead.data.ids import Ids
 from playhead.data.settings import Data
 from playhead.features.generator import GENERATORS, Statistic, ValueStatistic, require_order
 from playhead.features.scene import View
 from playhead.history.clocks import Clock
-from playhead.history.prefetch import prefetch_key
 
 
 @GENERATORS.register

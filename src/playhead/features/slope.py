@@ -9,11 +9,11 @@ from pydantic import Field
 
 from playhead.base.arrays import Array, kernel
 from playhead.base.errors import InputError
+from playhead.base.prefetch import prefetch_key
 from playhead.data.ids import Ids
 from playhead.data.settings import Data, Need
 from playhead.features.generator import GENERATORS, Part, Statistic
 from playhead.features.scene import Scene, View
-from playhead.history.prefetch import prefetch_key
 
 
 @GENERATORS.register

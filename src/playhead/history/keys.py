@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from playhead.base.arrays import Array, kernel, with_room
+from playhead.base.prefetch import AHEAD, prefetch
 from playhead.data.ids import Ids
-from playhead.history.prefetch import AHEAD, prefetch
 
 DIRECT = 2**21
 """A key with at most this many possible values indexes its state directly."""

@@ -1,7 +1,7 @@
 """The sweep: the order in which a statistic reads rows and folds them in.
 
 Its *steps* are one array. A step `row` folds that row into the state, and a step `~row` reads the row's features.
-A kernel that follows the steps cannot leak, whatever the clock.
+The last step is a read. A kernel that follows the steps cannot leak, whatever the clock.
 """
 
 from dataclasses import dataclass
@@ -31,7 +31,7 @@ class Sweep:
         if not _is_sorted(rows, enters):
             rows = gather(rows, sort_rows(gather(enters, rows)))
         if self.ticks is None:
-            return np.concatenate([rows, ~self.reads])
+            return np.concatenate([rows[: len(rows) * bool(len(self.reads))], ~self.reads])
         steps = np.empty(len(rows) + len(self.reads), np.int32)
         return steps[: _merge(rows, enters, self.reads, self.ticks, steps)]
 

@@ -7,10 +7,10 @@ from typing import Self
 import numpy as np
 
 from playhead.base.arrays import Array, gather, rows_where
+from playhead.base.sorting import sort_rows
 from playhead.base.work import in_parallel
 from playhead.data.log import Log
 from playhead.history.clocks import Clock, Ticks
-from playhead.base.sorting import sort_rows
 from playhead.history.sweep import Sweep
 
 

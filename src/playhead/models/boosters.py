@@ -23,6 +23,11 @@ Rows = tuple[Any, Array, Array | None]
 Growth = Iterator[tuple[float, Callable[[int], bytes]]]
 
 
+def _threads_for(features: Features) -> int:
+    """On a small table, threads would mostly wait for each other."""
+    return threads() if features.dense.size + 10 * len(features) * len(features.blocks) > 200_000 else 1
+
+
 class Booster(Model):
     trees: int | None = Field(None, ge=1)
     """By default, trees are added until they stop helping on a part of the training rows."""
@@ -49,8 +54,6 @@ class Booster(Model):
 
     def fit(self, examples: Examples) -> Arrays:
         features, labels = examples.features, examples.labels
-        if not features.all:
-            raise InputError("has no features. Declare some, or widen `use`.")
         trees = self.trees or next((self.params[name] for name in TREE_COUNTS if name in self.params), None)
         train, stop = None, None
 
@@ -107,7 +110,7 @@ class XGBoost(Booster):
             "colsample_bytree": 0.6 if len(examples.features.columns) > 10 else 1.0,
             "max_bin": 64,
             "seed": examples.seed,
-            "nthread": threads(),
+            "nthread": _threads_for(examples.features),
         }
 
     def grow(self, params: dict[str, Any], train: Rows, watched: Rows) -> Growth:
@@ -181,7 +184,7 @@ class LightGBM(Booster):
             "deterministic": True,
             "force_col_wise": True,
             "seed": examples.seed,
-            "num_threads": threads(),
+            "num_threads": _threads_for(examples.features),
             "verbosity": -1,
         }
 

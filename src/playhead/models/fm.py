@@ -7,10 +7,10 @@ from pydantic import Field
 
 from playhead.base.arrays import Array, Arrays, fast_kernel
 from playhead.base.errors import InputError
+from playhead.base.prefetch import prefetch
 from playhead.base.settings import Settings
 from playhead.base.work import progress
 from playhead.features.table import Features
-from playhead.history.prefetch import prefetch
 from playhead.models.design import fit_design, id_places, relations
 from playhead.models.model import MODELS, Examples, Model, sigmoid, through
 

@@ -84,6 +84,8 @@ class Ensemble:
                     validated.fitted[i] if validated else None,
                 )
                 try:
+                    if not (model.has_factors or examples.features.all):
+                        raise InputError("has no features. Declare some, or widen `use`.")
                     fitted.append(model.fit(examples))
                 except InputError as error:
                     raise InputError(f"models[{i}]{' ' if str(error).startswith('has ') else '.'}{error}") from None

@@ -18,7 +18,11 @@ from playhead.pipelines.mirror import mirrored
 
 
 def featurize(
-    config: ConfigLike, out: PathLike | None = None, *, test: Any = False, train: Any = None, cluster: str | None = None
+    config: ConfigLike,
+    out: PathLike | None = None,
+    *,
+    test: Any = False,
+    train: Any = None,
 ) -> pd.DataFrame:
     """The features of every training row, in the file's order. Validation and windows play no part.
 

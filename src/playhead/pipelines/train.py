@@ -29,7 +29,6 @@ def train(
     *,
     train: Any = None,
     test: Any = None,
-    cluster: str | None = None,
     force: bool = False,
 ) -> Run:
     """Validate the config's models, refit them with the validation rows, and predict the test file if there is one.

@@ -5,9 +5,9 @@ from typing import Literal
 import numpy as np
 
 from playhead.base.arrays import Array
+from playhead.base.sorting import sort_rows
 from playhead.data.ids import Ids
 from playhead.data.log import Log
-from playhead.base.sorting import sort_rows
 
 Shape = Literal["next", "period", "new users", "random"]
 WORDS: dict[Shape, str] = {

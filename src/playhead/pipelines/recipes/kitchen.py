@@ -10,8 +10,8 @@ from playhead.base.arrays import Array
 from playhead.base.errors import InputError
 from playhead.base.settings import UNITS, nanoseconds
 from playhead.data.log import Log
-from playhead.data.reader import Reader
 from playhead.data.profile import Kind, determines, named
+from playhead.data.reader import Reader
 from playhead.data.settings import Data
 from playhead.data.survey import Described, Survey
 from playhead.features import GENERATORS

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
@@ -9,7 +10,7 @@ from numba.extending import intrinsic, register_jitable
 
 from playhead.base.arrays import Array
 
-AHEAD = 24
+AHEAD = 32
 """How many steps ahead to ask for memory."""
 
 
@@ -33,5 +34,5 @@ def prefetch(_: Any, array: Any, index: Any) -> Any:
 @register_jitable(inline="always")
 def prefetch_key(state: Array, keys: Array, steps: Array, j: int) -> None:
     """At step j, ask for the state that a later step will need."""
-    step = steps[min(j + AHEAD, len(steps) - 1)]
-    prefetch(state, keys[max(step, ~step)])
+    step = steps[np.uint64(min(j + AHEAD, len(steps) - 1))]  # a branch here would make numba count references
+    prefetch(state, keys[np.uint32(step ^ step >> 31)])

@@ -1,0 +1,195 @@
+"""Counts and smoothed means for 20 keys, from a Parquet file to a feature frame, beside other tools.
+
+    python benchmarks/features.py [--rows N] [--tools playhead,polars,...]
+
+Each contender runs in its own process. pandas and Polars go by sorted order, so rows that tie see each other: that
+is wrong, and faster than being right.
+"""
+
+import argparse
+import importlib
+import json
+import sys
+import time
+
+from common import ROLES, header, measure, row, simulated
+
+SINGLES = ["user_id", "media_id", "album_id", "artist_id", "genre_id", "context_type", "platform_name", "user_age"]
+KEYS = [[name] for name in SINGLES]
+KEYS += [["user_id", name] for name in ("media_id", "album_id", "artist_id", "genre_id", "context_type", "listen_type")]
+KEYS += [["artist_id", name] for name in ("context_type", "user_age", "listen_type")]
+KEYS += [["genre_id", "user_age"], ["genre_id", "context_type"], ["media_id", "listen_type"]]
+COLUMNS = [*SINGLES, "listen_type", "ts_listen", "is_listened"]
+FEATURES = [{"kind": "count", "keys": KEYS}, {"kind": "target_mean", "keys": KEYS}]
+ALPHA, ROUNDS = 10, 12
+
+
+def playhead_time(path):
+    import playhead
+
+    return playhead.featurize({"data": ROLES | {"train": path}, "clock": "time", "features": FEATURES})
+
+
+def pandas_time(path):
+    import numpy as np
+    import pandas as pd
+
+    log = pd.read_parquet(path, columns=COLUMNS)
+    order = np.argsort(log["ts_listen"].to_numpy(), kind="stable")
+    back = np.empty_like(order)
+    back[order] = np.arange(len(order))
+    log = log.take(order).reset_index(drop=True)
+    labels = log["is_listened"].to_numpy(np.int64)
+    prior = (ALPHA * (labels.cumsum() - labels) / np.arange(len(log)).clip(1)).astype(np.float32)
+    both, out = pd.Series(labels + 2**32), {}  # one running sum holds the count and the total
+    for key in KEYS:
+        codes = log[key[0]] if len(key) == 1 else log[key[0]].to_numpy(np.int64) << 32 | log[key[1]].to_numpy()
+        before = (both.groupby(codes, sort=False).cumsum() - both).to_numpy()
+        count, total = (before >> 32).astype(np.float32), before.astype(np.int32).astype(np.float32)
+        out[f"count{key}"], out[f"mean{key}"] = count[back], ((total + prior) / (count + ALPHA))[back]
+    return pd.DataFrame(out, copy=False)
+
+
+def polars_time(path):
+    import polars as pl
+
+    label, row_number = pl.col("is_listened"), pl.int_range(pl.len(), dtype=pl.UInt32)
+    log = pl.scan_parquet(path).select(COLUMNS).with_row_index().sort("ts_listen")
+    log = log.with_columns(
+        prior=(ALPHA * (label.cum_sum() - label) / row_number).cast(pl.Float32), both=label.cast(pl.Int64) + 2**32
+    )
+    log = log.with_columns(
+        (pl.col("both").cum_sum().over(key) - pl.col("both")).alias(f"both{i}") for i, key in enumerate(KEYS)
+    )
+    features = []
+    for i in range(len(KEYS)):
+        count, total = (
+            (pl.col(f"both{i}") // 2**32).cast(pl.Float32),
+            (pl.col(f"both{i}") & (2**32 - 1)).cast(pl.Float32),
+        )
+        features += [count.alias(f"count{i}"), ((total + pl.col("prior")) / (count + ALPHA)).alias(f"mean{i}")]
+    found = log.select("index", *features).collect()
+    return found.drop("index")[found["index"].arg_sort()]
+
+
+def duckdb_time(path):
+    """Right on ties. It leaves the prior out, and the rows in any order."""
+    import duckdb
+
+    frame = "ORDER BY ts_listen RANGE BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING"
+    windows = ", ".join(f"w{i} AS (PARTITION BY {', '.join(key)} {frame})" for i, key in enumerate(KEYS))
+    parts = ", ".join(f"(count(*) OVER w{i})::FLOAT, (avg(is_listened) OVER w{i})::FLOAT" for i in range(len(KEYS)))
+    return duckdb.execute(f"SELECT {parts} FROM read_parquet(?) WINDOW {windows}", [path]).fetchnumpy()
+
+
+def sklearn_time(path):
+    """Means alone, over five folds and not by time."""
+    import numpy as np
+    import pandas as pd
+    from sklearn.preprocessing import TargetEncoder
+
+    log = pd.read_parquet(path, columns=COLUMNS)
+    codes = [log[key[0]].to_numpy(np.int64) << 32 | log[key[-1]].to_numpy() for key in KEYS]
+    return TargetEncoder(smooth=ALPHA).fit_transform(np.array(codes).T, log["is_listened"])
+
+
+def playhead_peel(log):
+    import numpy as np
+
+    from playhead.data.reader import Reader
+    from playhead.features.scene import Learnt
+    from playhead.pipelines.config import load_config
+    from playhead.pipelines.history import History, features_of
+
+    config = load_config({"data": ROLES | {"train": log}, "clock": "peel", "features": FEATURES})
+    reader = Reader.open(config.data, config.needs())
+    history = History.of(config, reader.training_log(reader.table(log)))
+    return features_of(config, history.timeline(), Learnt(), np.flatnonzero(history.ticks.events >= -ROUNDS)).frame()
+
+
+def pandas_peel(log):
+    """One group-by over the old rows, and running sums over the few that are peeled."""
+    import numpy as np
+    import pandas as pd
+
+    rounds = log.groupby("user_id")["ts_listen"].rank(method="dense", ascending=False).to_numpy()
+    is_peeled, labels, out = rounds <= ROUNDS, log["is_listened"].to_numpy(np.int64) + 2**32, {}
+    peeled, old = pd.DataFrame({"round": -rounds[is_peeled], "both": labels[is_peeled]}), pd.Series(labels[~is_peeled])
+    by_round = peeled.groupby("round")["both"].sum()
+    prior = (old.sum() + by_round.cumsum() - by_round).reindex(peeled["round"]).to_numpy()
+    for key in KEYS:
+        codes = log[key[0]].to_numpy(np.int64) << 32 | log[key[-1]].to_numpy()
+        peeled["key"] = codes[is_peeled]
+        groups = peeled.groupby(["key", "round"])["both"]
+        sums = groups.sum()
+        before = (sums.groupby(level=0).cumsum() - sums).to_numpy()[groups.ngroup()]
+        before += old.groupby(codes[~is_peeled], sort=False).sum().reindex(peeled["key"], fill_value=0).to_numpy()
+        out[f"count{key}"] = before >> 32
+        out[f"mean{key}"] = (before % 2**32 + ALPHA * (prior % 2**32) / (prior >> 32)) / ((before >> 32) + ALPHA)
+    return pd.DataFrame(out)
+
+
+def polars_peel(log):
+    import polars as pl
+
+    rounds = pl.col("ts_listen").rank("dense", descending=True).over("user_id")
+    log = log.with_columns(round=rounds, both=pl.col("is_listened").cast(pl.Int64) + 2**32, all=0)
+    peeled, old = log.filter(pl.col("round") <= ROUNDS).lazy(), log.filter(pl.col("round") > ROUNDS).lazy()
+
+    def before(key):
+        both = pl.col("both")
+        sums = peeled.group_by(*key, "round").agg(both.sum()).sort("round", descending=True)
+        sums = sums.with_columns(both.cum_sum().over(key) - both)
+        sums = sums.join(old.group_by(key).agg(old=both.sum()), key, "left")
+        found = peeled.select(*key, "round").join(sums, [*key, "round"], "left", maintain_order="left")
+        return found.select(both + pl.col("old").fill_null(0))
+
+    prior, *found = (frame.to_series() for frame in pl.collect_all(map(before, [["all"], *KEYS])))
+    prior, out = ALPHA * (prior % 2**32) / (prior // 2**32), {}
+    for key, both in zip(KEYS, found, strict=True):
+        out[f"count{key}"], out[f"mean{key}"] = both // 2**32, (both % 2**32 + prior) / (both // 2**32 + ALPHA)
+    return pl.DataFrame(out)
+
+
+def contend(name, path, small):
+    """In a child: the seconds after start-up, which is the imports and a call on a small file; and a checksum."""
+    tool, clock = name.split("_")
+    library = importlib.import_module("polars" if tool == "polars" else "pandas")
+    read = (lambda file: library.read_parquet(file, columns=COLUMNS)) if clock == "peel" else str
+    if small != "cold":
+        globals()[name](read(small))
+    given, started = read(path), time.perf_counter()
+    found = globals()[name](given)
+    seconds = time.perf_counter() - started
+    print(json.dumps([seconds, float(found.to_numpy().mean(dtype=float)) if clock == "peel" else 0]))
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rows", type=int, default=7_500_000)
+    parser.add_argument("--tools", default="playhead,pandas,polars,duckdb,sklearn")
+    options = parser.parse_args()
+    path, tenth, small = (simulated(rows) / "train.parquet" for rows in (options.rows, options.rows // 10, 10_000))
+
+    def run(name, path, small=small):
+        whole, memory, said = measure(sys.executable, __file__, "--contend", name, path, small)
+        return whole, memory, *json.loads(said)
+
+    run("playhead_time", small)
+    header("time clock", "seconds", "ratio", "with start-up", "ratio", "peak GiB")
+    found = {}
+    for tool in options.tools.split(","):
+        whole, memory, seconds, _ = run(f"{tool}_time", path)
+        whole = run(f"{tool}_time", path, "cold")[0] if tool in ("playhead", "pandas", "polars") else whole
+        found[tool] = seconds, whole
+        row(tool, seconds, seconds / found["playhead"][0], whole, whole / found["playhead"][1], memory)
+    print(f"\nThe output is {options.rows * len(KEYS) * 8 / 2**30:.2f} GiB.", end=" ")
+    print(f"Ten times the rows cost {found['playhead'][0] / run('playhead_time', tenth)[2]:.1f} times the time.")
+    header(f"{ROUNDS} peeled rounds, from a frame", "seconds", "ratio", "mean of all features")
+    for tool in [tool for tool in found if f"{tool}_peel" in globals()]:
+        found[tool] = run(f"{tool}_peel", path)[2:]
+        row(tool, found[tool][0], found[tool][0] / found["playhead"][0], found[tool][1])
+
+
+if __name__ == "__main__":
+    contend(*sys.argv[2:]) if sys.argv[1:2] == ["--contend"] else main()
