@@ -129,7 +129,8 @@ import os, signal, sys
 from playhead.cli import main
 left, folder = [int(sys.argv.pop(1))], sys.argv.pop(1)
 def hook(event, arguments):
-    if event in ("os.rename", "shutil.rmtree", "ctypes.dlsym") and (folder in str(arguments) or "rename" in str(arguments[-1])):
+    is_ours = folder in str(arguments) if event in ("os.rename", "shutil.rmtree") else False
+    if is_ours or (event == "ctypes.dlsym" and arguments[-1] == "renameat2"):
         left[0] -= 1
         left[0] or os.kill(os.getpid(), signal.SIGKILL)
 sys.addaudithook(hook)

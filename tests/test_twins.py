@@ -234,21 +234,42 @@ def test_pseudo_targets_summarise_the_best_feature_over_the_older_half():
 
 
 def test_calendar_age_and_encodings():
-    frame = pd.DataFrame({
-        "user": ["a", "b", None], "time": ["2024-01-01 06:30", "2024-03-03 00:00", "2024-03-04 12:00"], "label": [0, 1, 0],
-        "born": [20231231, 20240101, None], "size": [10, 20, 50], "list": ["x|y", "['y']", ""], "p": [1, 1, 0], "q": [1, None, 0],
-    })  # fmt: skip
+    frame = pd.DataFrame(
+        {
+            "user": ["a", "b", None],
+            "time": ["2024-01-01 06:30", "2024-03-03 00:00", "2024-03-04 12:00"],
+            "label": [0, 1, 0],
+            "born": [20231231, 20240101, None],
+            "size": [10, 20, 50],
+            "list": ["x|y", "['y']", ""],
+            "p": [1, 1, 0],
+            "q": [1, None, 0],
+        }
+    )
     features = [
-        {"kind": "calendar", "units": ["hour", "weekday", "month"]}, {"kind": "age", "names": "born"},
-        {"kind": "one_hot", "keys": ["user"]}, {"kind": "scale", "names": "size"}, {"kind": "buckets", "names": "size", "edges": [20]},
-        {"kind": "tags", "column": "list", "power": 1}, {"kind": "tags", "ticked": ["p", "q"], "power": 1, "offset": 2},
-    ]  # fmt: skip
+        {"kind": "calendar", "units": ["hour", "weekday", "month"]},
+        {"kind": "age", "names": "born"},
+        {"kind": "one_hot", "keys": ["user"]},
+        {"kind": "scale", "names": "size"},
+        {"kind": "buckets", "names": "size", "edges": [20]},
+        {"kind": "tags", "column": "list", "power": 1},
+        {"kind": "tags", "ticked": ["p", "q"], "power": 1, "offset": 2},
+    ]
     expected = {
-        "calendar.hour": [6.5, 0, 12], "calendar.weekday": [0, 6, 0], "calendar.month": [1, 3, 3],
-        "age(born)": [1 + 6.5 / 24, 62, np.nan], "one_hot(user=a)": [1, 0, 0], "one_hot(user=b)": [0, 1, 0],
-        "scale(size)": [0, 0.25, 1], "bucket(size<20)": [1, 0, 0], "bucket(size>=20)": [0, 1, 1],
-        "tags(list=x)": [0.5, 0, 0], "tags(list=y)": [0.5, 1, 0], "tags(p)": [1 / 4, 1 / 3, 0], "tags(q)": [1 / 4, 0, 0],
-    }  # fmt: skip
+        "calendar.hour": [6.5, 0, 12],
+        "calendar.weekday": [0, 6, 0],
+        "calendar.month": [1, 3, 3],
+        "age(born)": [1 + 6.5 / 24, 62, np.nan],
+        "one_hot(user=a)": [1, 0, 0],
+        "one_hot(user=b)": [0, 1, 0],
+        "scale(size)": [0, 0.25, 1],
+        "bucket(size<20)": [1, 0, 0],
+        "bucket(size>=20)": [0, 1, 1],
+        "tags(list=x)": [0.5, 0, 0],
+        "tags(list=y)": [0.5, 1, 0],
+        "tags(p)": [1 / 4, 1 / 3, 0],
+        "tags(q)": [1 / 4, 0, 0],
+    }
     pd.testing.assert_frame_equal(featurize(frame, features), pd.DataFrame(expected, dtype="float32"))
 
 

@@ -108,6 +108,7 @@ def init(
     user: Annotated[list[str] | None, Option(help="The user's column. Repeatable.")] = None,
     item: Annotated[str | None, Option(help="The item's column.")] = None,
     time: Annotated[str | None, Option(help="The column of times.")] = None,
+    time_format: Annotated[str | None, Option(help="How times are written: ms, or '%d/%m/%Y'.")] = None,
     clock: Annotated[str | None, Option(help="time, order, peel or folds.")] = None,
     recipe: Annotated[str, Option(help="auto, deezer or emi.")] = "auto",
     force: Force = False,
@@ -122,6 +123,7 @@ def init(
         user=user,
         item=item,
         time=time,
+        time_format=time_format,
         clock=clock,
         recipe=recipe,
         force=force,
@@ -221,7 +223,7 @@ def leaderboard(
     """Rank runs, with paired intervals."""
     frame = playhead.leaderboard(
         *runs, answers=answers, on=on, live=live, by=by, metric=metric, allow_plugins=allow_plugins
-    )  # type: ignore[arg-type]
+    )
     _show_board(frame, as_json)
 
 

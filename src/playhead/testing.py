@@ -47,8 +47,9 @@ def sample_log(rows: int = 400, seed: int = 0) -> pd.DataFrame:
     chances = 1 / (1 + np.exp(-np.sin(users * 2.0) - np.cos(items * 3.0)))
     labels = (random.random(rows) < chances).astype(float)
     frame = pd.DataFrame({
-        "user": users, "item": [f"song {item}" for item in items], "genre": items % 4, "flow": random.integers(2, size=rows),
-        "duration": 100.0 + 40 * (items % 7), "released": [f"20{10 + item % 9}-03-14" for item in items],
+        "user": users, "item": [f"song {item}" for item in items], "genre": items % 4,
+        "flow": random.integers(2, size=rows), "duration": 100.0 + 40 * (items % 7),
+        "released": [f"20{10 + item % 9}-03-14" for item in items],
         "moods": np.array(["calm", "calm|dark", "dark|loud", ""])[items % 4],
         "time": 1_700_000_000 + 60 * random.integers(max(2, rows // 2), size=rows),
         "played": np.round(labels * 60 + 60 * random.random(rows)), "label": labels,

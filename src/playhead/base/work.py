@@ -93,6 +93,5 @@ class Stopwatch:
 
 def require_memory(size: float, what: str, remedy: str) -> None:
     """Refuse at once what the machine could never hold."""
-    total = psutil.virtual_memory().total
-    if size > total:
+    if size > 2**28 and size > (total := psutil.virtual_memory().total):
         raise InputError(f"{what} need {size / 2**30:,.1f} GiB, and this machine has {total / 2**30:.1f}. {remedy}")

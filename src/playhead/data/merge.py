@@ -18,8 +18,8 @@ class Merged:
     """The history's rows whose label or outcomes changed."""
 
 
-def merge(history: Log, rows: Log, source: str) -> Merged:
-    """A row is known by its id or, for want of one, by having the time and every other value of a row of the history.
+def merge(history: Log, rows: Log, source: str, by_content: bool) -> Merged:
+    """A row is known by its id or else, `by_content`, by having the time and all other values of a row of the history.
 
     `rows` may hold ids and answers alone. Each must then be known.
     """
@@ -33,11 +33,14 @@ def merge(history: Log, rows: Log, source: str) -> Merged:
     if not is_whole and ((known < 0) | (known >= len(history))).any():
         row = int(((known < 0) | (known >= len(history))).argmax())
         raise InputError(f"{source}, row {row + 1}: no row of the history has its id. Send the whole event first.")
-    if is_whole and history.data.time and len(rows) and len(near := rows_where(history.when >= rows.when.min())):
+    if is_whole and by_content and len(rows) and len(near := rows_where(history.when >= rows.when.min())):
         old, new = (numbered(log.own_values(), np.zeros(len(log), np.uint64)) for log in (history.take(near), rows))
         twins = pd.Index(old).get_indexer(new)
         is_anonymous = (ids == 0) | (history.arrays["row"][near][twins] == 0 if ids.any() else True)
         known = np.where((known < 0) & (twins >= 0) & is_anonymous, near[twins], known)
+    if not is_whole and (clash := np.abs(history.target[known] - rows.target) > 0).any():
+        problem = "the row with its id has another label already. To change that, send the whole event again"
+        raise InputError(f"{source}, row {clash.argmax() + 1}: {problem}.")
     log = history.followed_by(rows) if is_whole else replace(history, arrays=dict(history.arrays))
     again = rows_where(known >= 0)
     for name in log.event_arrays if is_whole else ():

@@ -15,6 +15,9 @@ from playhead.data.tables import Cells
 MISSING = ["", "na", "n/a", "#n/a", "nan", "null", "none", "<na>", "nat", "\\n", "-", "?", "."]
 WORDS = {"true": 1, "yes": 1, "t": 1, "y": 1, "false": 0, "no": 0, "f": 0, "n": 0}
 NUMBER = r"^[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf|infinity)$"
+MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
+DATE = r"\d{4}[-/]\d\d?[-/]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{4}|\d\d?/\d\d?/\d\d"
+DATE += rf"|\d\d?[- ]{MONTH}[- ]\d{{2,4}}|{MONTH} \d\d?, \d{{4}}"
 LARGEST = float(np.finfo(np.float32).max)
 
 Type = Literal["integer", "number", "dirty", "date", "text"]
@@ -28,6 +31,8 @@ def tidy(text: pa.Array) -> pa.Array:
 
 def parse(values: pa.Array, decimal: str | None = None) -> tuple[Array, Array]:
     """Each cell as a float, NaN where it is missing or no number, and whether it is no number."""
+    if pa.types.is_integer(values.type) or pa.types.is_floating(values.type):
+        return np.asarray(values.to_numpy(zero_copy_only=False), float), np.zeros(len(values), bool)
     if pa.types.is_temporal(values.type):
         values = values.cast(pa.string())
     if not (pa.types.is_string(values.type) and decimal == ","):
@@ -70,7 +75,7 @@ def type_of(cells: Cells, decimal: str | None = None) -> Type:
         texts = pc.unique(cells.values.filter(bad)).cast(pa.string())
         if _all_match(texts, r"[+-]?\d{1,3}([,.]\d{3})+([,.]\d+)?"):
             return "number"
-        if _all_match(texts, r"(\d{4}[-/]\d\d?[-/]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{4})([ T]\d.*)?"):
+        if _all_match(texts, rf"(?i)({DATE})(,?[ T]\d.*)?"):
             return "date"
         return "dirty" if bad.sum() <= max(1, len(filled) / 1000) and len(filled) >= 5 else "text"
     if pa.types.is_string(cells.values.type) and pc.any(pc.match_substring_regex(cells.values, r"^0\d+$")).as_py():

@@ -30,7 +30,7 @@ def named(name: str, words: str) -> bool:
     return any(re.fullmatch(words, part.lower()) for part in parts)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Profile:
     name: str
     kind: Kind
@@ -46,7 +46,7 @@ class Profile:
         places, labels = spell_rows([cells.values])
         values = Vocabulary(pa.concat_arrays([pa.nulls(1, pa.string()), pc.unique(labels).drop_null()]), 0)
         codes = gather(values.lookup(labels), places)
-        written, numbers = type_of(cells), parse(values.labels)[0]
+        written, numbers = type_of(cells), parse(values.labels)[0].copy()
         kind: Kind = "id" if written == "text" or (written == "integer" and named(cells.name, ID_WORDS)) else "number"
         if len(values) - codes.all() < 2:
             kind = "constant"
@@ -58,8 +58,7 @@ class Profile:
             try:
                 numbers[codes], kind = to_seconds(cells, find_format(cells)), "date"
             except InputError:
-                if written == "date":
-                    raise
+                numbers, kind = (numbers * np.nan, "date") if written == "date" else (numbers, kind)
         elif written == "dirty" and parse(values.labels)[1].any():
             kind = "id"
         return cls(cells.name, kind, codes, values, numbers, written in ("text", "dirty"))
@@ -75,6 +74,10 @@ class Profile:
     @property
     def is_flag(self) -> bool:
         return self.kind == "number" and set(self.numbers[~np.isnan(self.numbers)]) <= {0, 1}
+
+    @property
+    def is_whole(self) -> bool:
+        return self.kind != "date" and (self.is_text or not (self.numbers % 1 > 0).any())
 
     @property
     def is_category(self) -> bool:

@@ -1,12 +1,13 @@
 """The door: reads the training file, and later any other file in the same way."""
 
 import copy
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any, Literal, Self
 
 import numpy as np
+import pyarrow as pa
 
 from playhead.base.arrays import Array, gather
 from playhead.base.errors import InputError, nearest
@@ -23,6 +24,7 @@ from playhead.data.sources import read_table
 from playhead.data.tables import Table, loose
 from playhead.data.times import to_seconds
 
+FEW_ROWS = 1000
 Labels = Literal["ignored", "optional", "required"]
 """What becomes of a file's target, weights and outcomes."""
 
@@ -33,6 +35,8 @@ class Reader:
     needs: list[Need]
     sides: list[Side] = field(default_factory=list)
     facts: Facts = field(default_factory=Facts)
+    known_cells: dict[Any, dict[Any, Any]] | None = None
+    """In a warm run, what cells have been read as: it takes a few rows longer to convert than to look up."""
 
     @classmethod
     def open(cls, data: Data, needs: Iterable[Need]) -> Self:
@@ -110,10 +114,9 @@ class Reader:
         if name in names:
             return any(self.is_outcome(c, names.index(name), joined) for c in inputs_of(name, self.data.derive[name]))
         sides = [side for side in self.sides[:joined] if side.find(name) and name not in side.join.by]
-        qualified = {loose(f"{side.name}.{side.find(name)}") for side in sides} | {
-            loose(str(s.find(name))) for s in sides
-        }
-        if not qualified.isdisjoint(self._declared_outcomes - {loose(self.data.target)}):
+        spellings = [f"{side.name}.{side.find(name)}" for side in sides]
+        spellings += [column for side in sides if self.facts.in_log.get(column := str(side.find(name))) is False]
+        if not self._declared_outcomes.isdisjoint(map(loose, spellings)):
             return True
         return any(self.is_outcome(key, derived, side.number) for side in sides for key in side.join.by)
 
@@ -162,6 +165,15 @@ class Reader:
             is_read = labels == "required" or (labels == "optional" and sheet.has(name))
             return sheet.flat(sheet.find(name, path)) if is_read else None
 
+        def recalled(purpose: str, values: Any, convert: Callable[[], Array]) -> Array:
+            if self.known_cells is None or not 0 < size == len(values) <= FEW_ROWS or pa.types.is_temporal(values.type):
+                return convert()
+            known = self.known_cells.setdefault((purpose, values.type), {})
+            cells = [cell if cell == cell else None for cell in values.to_pylist()]  # NaN is no key
+            if not all(cell in known for cell in cells):
+                known.update(zip(cells, convert(), strict=True))
+            return np.array([known[cell] for cell in cells])
+
         def encode(name: str, columns: list[Any]) -> Array:
             places, spelt = spell_rows(columns)
             codes, log.vocabularies[name] = (earlier.get(name) or Vocabulary.of(spelt)).encode(places, spelt)
@@ -169,7 +181,9 @@ class Reader:
 
         def read_target() -> None:
             if cells := answer(data.target, "data.target"):
-                log.arrays["target"] = to_labels(cells, self.facts.classes, data.decimal)
+                log.arrays["target"] = recalled(
+                    "target", cells.values, partial(to_labels, cells, self.facts.classes, data.decimal)
+                )
             else:
                 log.arrays["target"] = np.full(size, np.nan, np.float32 if log.is_classification else np.float64)
             if data.weight:
@@ -203,7 +217,12 @@ class Reader:
             if "plain" in needs:
                 sheet.type(found.cells, name)
             for role in {self.facts.role(name, role) for role in needs}:
-                store(f"{role}:{name}", convert(role, name, found), found.side)
+                read = partial(convert, role, name, found)
+                store(
+                    f"{role}:{name}",
+                    read() if role == "number" else recalled(role + name, found.cells.values, read),
+                    found.side,
+                )
 
         def convert(role: str, name: str, found: Found) -> Array:
             if role == "id":
@@ -223,7 +242,7 @@ class Reader:
         settled = {f"link:{side.number}" for side in self.sides if not side.is_new}
         held = {key.partition(":")[2] for key, (link, _) in log.sides.items() if link in settled}
         columns = [c for c in self._by_column.items() if c[0] in self._outcomes or not (only_answers or c[0] in held)]
-        jobs = [
+        jobs: list[Callable[[], None]] = [
             read_target,
             read_row,
             *([] if only_answers else [read_event]),

@@ -37,10 +37,12 @@ def simulate_log(rows: int, seed: int = 0) -> Simulation:
     tastes += random.normal(0, 0.4, tastes.shape)
     flow_shares = np.where(random.random(users) < 0.15, 0, random.beta(1.4, 2.4, users))
     context_effects = random.normal(0, 0.3, CONTEXTS)
+    popularity, quality, artists, durations = (
+        tracks[name].to_numpy(copy=True) for name in ("popularity", "quality", "artist_id", "media_duration")
+    )
     events, chances = _listen(
         lengths, tastes, random.normal(0.35, 0.9, users), flow_shares, context_effects,
-        np.searchsorted(tracks["style"], np.arange(STYLES + 1)),
-        *(tracks[name].to_numpy(copy=True) for name in ("popularity", "quality", "artist_id", "media_duration")), random,
+        np.searchsorted(tracks["style"], np.arange(STYLES + 1)), popularity, quality, artists, durations, random,
     )  # fmt: skip
     user, track, time, context, flow, listened = events
     platform = random.choice(3, users, p=[0.7, 0.2, 0.1]).astype(np.int8)
@@ -54,9 +56,9 @@ def simulate_log(rows: int, seed: int = 0) -> Simulation:
         return pd.DataFrame({
             "genre_id": own["genre_id"], "ts_listen": time[chosen], "media_id": own["media_id"],
             "album_id": own["album_id"], "context_type": context[chosen], "release_date": own["release_date"],
-            "platform_name": platform[who], "platform_family": platform[who] // 2, "media_duration": own["media_duration"],
-            "listen_type": flow[chosen], "user_gender": gender[who], "user_id": who, "artist_id": own["artist_id"],
-            "user_age": age[who], "is_listened": listened[chosen],
+            "platform_name": platform[who], "platform_family": platform[who] // 2,
+            "media_duration": own["media_duration"], "listen_type": flow[chosen], "user_gender": gender[who],
+            "user_id": who, "artist_id": own["artist_id"], "user_age": age[who], "is_listened": listened[chosen],
         })  # fmt: skip
 
     last = np.cumsum(lengths + 1) - 1

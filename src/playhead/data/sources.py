@@ -50,11 +50,16 @@ def read_table(
 
 
 def _read_frame(frame: Any, what: str, choose: Choose) -> Table:
+    if isinstance(frame, pd.Series):  # a row of a frame, or else a column
+        frame = frame.to_dict() if frame.index.inferred_type == "string" else frame.to_frame()
+    if isinstance(frame, Mapping) and frame and all(pd.api.types.is_list_like(value) for value in frame.values()):
+        if len({len(column) for column in frame.values()}) > 1:
+            raise InputError(f"{what} has columns of different lengths.")
+        return Table(what, list(frame), pa.table({name: _as_arrow(frame[name]) for name in choose(list(frame))}))
     if isinstance(frame, pd.DataFrame):
         names = [str(name) for name in frame.columns]
-        return Table(
-            what, names, pa.table({name: _as_arrow(frame.iloc[:, names.index(name)]) for name in choose(names)})
-        )
+        columns = dict(zip(names, (column for _, column in frame.items()), strict=True))
+        return Table(what, names, pa.table({name: _as_arrow(columns[name]) for name in choose(names)}))
     if is_frame(frame):
         arrow = pa.table(frame)
         return Table(what, arrow.column_names, arrow.select(choose(arrow.column_names)))
@@ -67,7 +72,8 @@ def _read_frame(frame: Any, what: str, choose: Choose) -> Table:
 
 def _as_arrow(column: Any) -> pa.Array:
     try:
-        return pa.array(column, from_pandas=True)
+        is_numpy = isinstance(getattr(column, "dtype", None), np.dtype)  # which Arrow takes much sooner than a Series
+        return pa.array(np.asarray(column) if is_numpy else column, from_pandas=True)
     except (pa.ArrowException, OverflowError):  # cells of several types are judged one by one, by their spelling
         return pa.array(pd.Series(column, dtype=object).map(str, na_action="ignore"), pa.string(), from_pandas=True)
 

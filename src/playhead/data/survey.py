@@ -1,6 +1,7 @@
 """A look at a user's files: which column plays which role, and how the side tables join."""
 
 import itertools
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -11,16 +12,19 @@ import pyarrow.compute as pc
 
 from playhead.base.arrays import Array
 from playhead.base.errors import InputError
+from playhead.base.settings import as_list
 from playhead.base.work import in_parallel
 from playhead.data.ids import spell_rows
 from playhead.data.joins import Side
 from playhead.data.numbers import find_classes, to_labels
-from playhead.data.profile import TIME_WORDS, Profile, determines, named
-from playhead.data.settings import Join
+from playhead.data.profile import Profile, determines, named
+from playhead.data.settings import Data, Join
 from playhead.data.sources import read_table
 from playhead.data.tables import Table, loose
+from playhead.data.times import find_format, to_time
 
-USER_WORDS = "user|userid|uid|account|buyer|client|customer|learner|listener|member|person|player|reader|shopper|student|subscriber|viewer|visitor"  # noqa: E501
+USER_WORDS = "user|userid|uid|account|buyer|client|customer|learner|listener|member|person|player|reader|reviewer"
+USER_WORDS += "|shopper|student|subscriber|viewer|visitor"
 ITEM_WORDS = (
     "item|itemid|ad|article|book|content|exercise|film|media|movie|problem|product|question|sku|song|track|video"
 )
@@ -51,6 +55,7 @@ class Survey:
     """The `data` section, without its files."""
     reasons: dict[str, str] = field(default_factory=dict)
     """For the roles that were found, not given."""
+    formats: dict[str, str] = field(default_factory=dict)
     joins: list[tuple[Join, str]] = field(default_factory=list)
     columns: list[Described] = field(default_factory=list)
     left_out: dict[str, str] = field(default_factory=dict)
@@ -86,23 +91,54 @@ class Survey:
         self.roles[role], self.reasons[role] = value, reason
 
 
-def survey(train: Any, test: Any, sides: Sequence[Any], given: dict[str, Any]) -> Survey:
+def survey(
+    train: Any, test: Any, sides: Sequence[Any], given: dict[str, Any], time_format: str | None = None
+) -> Survey:
     """`given` has the target, and any of user (a list), item and time."""
     found = Survey(read_table(train), None if test is None else read_table(test))
     if not len(found.train):
         raise InputError(f"{found.train.source} has a header but no rows: it is empty.")
-    for role, names in given.items():
-        spelt = [found.train.find(found.train.cells(name, f"--{role}").name) for name in np.atleast_1d(names).tolist()]
-        found.roles[role] = spelt if role == "user" else spelt[0]
+    _take(found, given)
     for find in (_find_positive, _find_id, _find_missing_outcomes, _find_user, _find_item, _find_time):
         find(found)
+    if time := found.roles.get("time"):
+        found.formats = {time: time_format} if time_format else {}
+        try:
+            to_time(cells := found.train.cells(time), time_format or find_format(cells))
+        except InputError as error:
+            raise InputError(f"{error} For init, that is --time-format; or name another column with --time.") from None
+    _describe_all(found, [None] * len(sides), sides)
+    return found
+
+
+def survey_of(data: Data) -> Survey:
+    """For a config, whose roles and joins stand."""
+    train, test = (None if file is None else read_table(file, headers=data.headers) for file in (data.train, data.test))
+    assert train is not None
+    found, outcomes = Survey(train, test), [name for name in data.outcomes if train.find(name)]
+    _take(found, {"target": data.target, "user": data.user, "item": data.item, "time": data.time, "outcomes": outcomes})
+    found.roles |= {role: value for role in ("positive", "id", "weight") if (value := getattr(data, role))}
+    if test is not None:
+        found.profiles = {name: p for name, p in found.profiles.items() if test.find(name) or p not in found.free}
+    sides = [read_table(join.file, headers=[join.columns] if join.columns else []) for join in data.joins]
+    _describe_all(found, data.joins, sides)
+    return found
+
+
+def _take(found: Survey, given: dict[str, Any]) -> None:
+    for role, names in given.items():
+        if names:
+            spelt = [found.train.find(found.train.cells(name, role).name) for name in as_list(names)]
+            found.roles[role] = spelt if role in ("user", "outcomes") else spelt[0]
+
+
+def _describe_all(found: Survey, joins: Sequence[Join | None], sides: Sequence[Any]) -> None:
     for profile in found.free:
         _describe(found, profile, _about(found, profile.codes))
     _find_giveaways(found)
     tables = [read_table(source, what=f"the frame of join {number}") for number, source in enumerate(sides)]
-    for number, source in enumerate(sides):
-        _join(found, source, number, tables)
-    return found
+    for number, (join, source) in enumerate(zip(joins, sides, strict=True)):
+        _join(found, join, source, number, tables)
 
 
 def _profiles(table: Table) -> dict[str, Profile]:
@@ -113,7 +149,7 @@ def _profiles(table: Table) -> dict[str, Profile]:
 def _find_positive(found: Survey) -> None:
     target = found.profiles[found.roles["target"]]
     if target.is_text and target.distinct == 2:
-        rarer = target.values.names(np.bincount(target.codes)[1:].argmin(keepdims=True) + 1)[0]
+        rarer = target.values.names(np.bincount(target.codes)[1:].argmin(0, keepdims=True) + 1)[0]
         found.assign("positive", rarer, "The rarer of the target's two values is the one to predict.")
 
 
@@ -136,34 +172,47 @@ def _find_missing_outcomes(found: Survey) -> None:
 
 def _find_user(found: Survey) -> None:
     if "user" not in found.roles:
-        options = [p for p in found.free if named(p.name, USER_WORDS) and p.kind in ("id", "number", "constant")]
+        options = [p for p in found.free if named(p.name, USER_WORDS) and p.is_whole]
         if not options:
             names = ", ".join(profile.name for profile in found.free)
             raise InputError(f"No column of {found.train.source} is named like a user. Pass --user, one of: {names}.")
-        user = max(options, key=lambda profile: profile.distinct)
+        user = max(
+            options, key=lambda p: (_is_called(p, "user"), _is_called(p, USER_WORDS), p.kind == "id", p.distinct)
+        )
         found.assign("user", [user.name], f"Named like a user; {user.distinct:,} of them.")
 
 
 def _find_item(found: Survey) -> None:
+    def is_shared(profile: Profile) -> bool:
+        return not (determines(profile.codes, found.user_codes) or determines(found.user_codes, profile.codes))
+
     if "item" not in found.roles:
-        ids = [p for p in found.free if p.is_category and not p.is_unique and not named(p.name, TIME_WORDS)]
-        ids = [
-            p for p in ids if not determines(p.codes, found.user_codes) and not determines(found.user_codes, p.codes)
-        ]
-        options = [p for p in ids if named(p.name, ITEM_WORDS) or (p.kind == "id" and p.distinct > 10)]
-        if options:
-            item = max(
-                options,
-                key=lambda profile: (named(profile.name, ITEM_WORDS) and profile.distinct > 10, profile.distinct),
-            )
+        options = [p for p in found.free if p.kind == "id" and p.distinct > 10 and not p.is_unique]
+        options += [p for p in found.free if p.is_whole and p.distinct > 1 and _is_called(p, ITEM_WORDS)]
+        if options := list(filter(is_shared, options)):
+            item = max(options, key=lambda p: (_is_called(p, ITEM_WORDS), named(p.name, ITEM_WORDS), p.distinct))
             found.assign("item", item.name, f"The finest id that users share; {item.distinct:,} of them.")
 
 
+def _is_called(profile: Profile, words: str) -> bool:
+    """Whether its name is one of the words, or one of them and `id`."""
+    return bool(re.fullmatch(f"({words})_?(id|key|name|no|number|code)?", loose(profile.name)))
+
+
 def _find_time(found: Survey) -> None:
+    """Of the fine dates that belong to the event, the first: any later one may be its end."""
     if "time" not in found.roles:
-        options = [p for p in found.free if p.kind == "date" and p.codes.all() and not _about(found, p.codes)]
+        own = [p for p in found.free if not _about(found, p.codes) and (p.codes > 0).mean() > 0.98]
+        options = [p for p in own if p.kind == "date"]
+        options = options or [
+            p for p in own if _is_called(p, "time|timestamp|ts|date|datetime|day") and p.distinct > 30
+        ]
         if options:
-            time = max(options, key=lambda profile: profile.distinct)
+            finest = max(profile.distinct for profile in options)
+            fine = [profile for profile in options if profile.distinct >= finest / 2]
+            time = min(
+                fine, key=lambda p: (not _is_called(p, "time|timestamp|ts"), np.nan_to_num(p.numbers)[p.codes].mean())
+            )
             found.assign("time", time.name, "The finest date that belongs to the event, not to its user or item.")
 
 
@@ -175,6 +224,8 @@ def _about(found: Survey, codes: Array) -> frozenset[str]:
 def _describe(found: Survey, profile: Profile, about: frozenset[str], table: str = "", rows: int = 0) -> None:
     if profile.kind == "constant" or (profile.codes == profile.codes[0]).all():
         found.left_out[profile.name] = "it has one value"
+    elif profile.kind == "date" and np.isnan(profile.numbers).all():
+        found.left_out[profile.name] = "its dates need a pattern in data.formats"
     elif profile.kind == "id" and profile.distinct > max(10, 0.8 * (rows or len(profile.codes))):
         found.left_out[profile.name] = "nearly every row has its own value"
     else:
@@ -186,14 +237,22 @@ def _find_giveaways(found: Survey) -> None:
     if found.test is not None and found.test.find(found.roles["target"]) is None:
         return
     own = [c.profile for c in found.columns if not c.about and not determines(c.profile.codes, found.user_codes)]
-    shares = {p.name: share for p in own if (share := _explained(p, found.labels)) > GIVEAWAY}
-    if shares:
-        told = ", ".join(f"{name} explains {share:.0%}" for name, share in shares.items())
-        reason = f"Left out of the features, since each gives the target away: alone, {told} of its variance."
+    told = {
+        p.name: f"{p.name} alone explains {share:.0%} of its variance"
+        for p in own
+        if (share := _explained(p, found.labels)) > GIVEAWAY
+    }
+    if time := found.profiles.get(found.roles.get("time", "")):
+        later = [
+            p.name for p in own if p.kind == "date" and (p.numbers[p.codes] > time.numbers[time.codes]).mean() > 0.05
+        ]
+        told |= {name: f"{name} can lie after the event" for name in later}
+    if told:
+        reason = f"Left out of the features, since each gives the target away, or could: {'; '.join(told.values())}."
         found.assign(
-            "outcomes", [*found.roles.get("outcomes", []), *shares], f"{found.reasons.get('outcomes', '')} {reason}"
+            "outcomes", [*found.roles.get("outcomes", []), *told], f"{found.reasons.get('outcomes', '')} {reason}"
         )
-        found.columns = [column for column in found.columns if column.name not in shares]
+        found.columns = [column for column in found.columns if column.name not in told]
 
 
 def _explained(profile: Profile, labels: Array) -> float:
@@ -207,16 +266,18 @@ def _explained(profile: Profile, labels: Array) -> float:
     return float(1 - np.square(labels - others).sum() / np.square(labels).sum()) if labels.any() else 0.0
 
 
-def _join(found: Survey, source: Any, number: int, tables: list[Table]) -> None:
+def _join(found: Survey, join: Join | None, source: Any, number: int, tables: list[Table]) -> None:
     table, profiles = tables[number], _profiles(tables[number])
     roles = [*found.roles["user"], *filter(None, [found.roles.get("item")])]
     known = {p.name: p for p in [*map(found.profiles.__getitem__, roles), *(c.profile for c in found.columns)]}
-    by = _same_names(known, table) or _same_values(known, profiles)
+    if join and (join.as_of or not join.by.keys() <= known.keys()):
+        return
+    by = join.by if join else _same_names(known, table) or _same_values(known, profiles)
     if not by:
         raise InputError(
             f"{table.source} shares no id with {found.train.source}. Add it to data.joins by hand, with `by`."
         )
-    side = Side(Join(file=source, by=by), number, table)
+    side = Side(join or Join(file=source, by=by), number, table)
     link = side.link([known[name].values.labels.take(known[name].codes) for name in by])
     found.joins.append((side.join, f"{(link < len(table)).mean():.1%} of the log's rows find a match."))
     owners = {column.name: column.about for column in found.columns} | dict.fromkeys(

@@ -9,6 +9,9 @@ import pyarrow as pa
 
 from playhead.base.errors import InputError, nearest
 
+BYTES = {kind.id for kind in (pa.binary(), pa.binary(1), pa.large_binary(), pa.binary_view())}
+TEXTS = {kind.id for kind in (pa.large_string(), pa.string_view(), pa.null())}
+
 
 @dataclass(frozen=True)
 class Cells:
@@ -73,8 +76,12 @@ class Table:
 
 
 def _plain(values: pa.Array) -> pa.Array:
-    """With one type for all text."""
-    return values.cast(pa.string()) if values.type in (pa.large_string(), pa.string_view(), pa.null()) else values
+    """With one type for all text. Bytes that are no text, such as a UUID's, are spelt in hexadecimal."""
+    if isinstance(values.type, pa.BaseExtensionType):
+        return _plain(values.storage)
+    if values.type.id in BYTES:
+        return pa.array([cell and cell.decode(errors="backslashreplace") for cell in values.to_pylist()], pa.string())
+    return values.cast(pa.string()) if values.type.id in TEXTS else values
 
 
 @cache

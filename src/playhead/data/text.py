@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Self
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 
@@ -51,13 +52,17 @@ class Layout:
         kept = [places[self.names.index(name)] for name in chosen]
         if len(places) > 1 and separator * (len(places) - 1) in text:  # a spreadsheet's empty rows
             text = re.sub(rb"(?<![^\r\n])" + re.escape(separator) + rb"+(?![^\r\n])", b"", text)
+        # A lone quote would swallow the lines after it. If each line is a whole row, quotes there are mere text.
+        has_strays = b'"' in text and _splits_quotes(text)
+        lines = (line for line in itertools.islice(io.BytesIO(text), self.skipped, None) if line.strip())
+        is_plain = has_strays and all(line.count(separator) == len(places) - 1 for line in lines)
         try:
-            if separator + b' "' in text[: 2**20]:
+            if separator + b' "' in text[: 2**20] and not is_plain:
                 raise pa.ArrowInvalid
             arrow = arrow_csv.read_csv(
                 pa.BufferReader(text),
                 arrow_csv.ReadOptions(column_names=places, skip_rows=self.skipped, block_size=2**24),
-                arrow_csv.ParseOptions(delimiter=self.separator, newlines_in_values=b'"' in text),
+                arrow_csv.ParseOptions(self.separator, False if is_plain else '"', newlines_in_values=b'"' in text),
                 arrow_csv.ConvertOptions(
                     column_types=dict.fromkeys(places, pa.string()), include_columns=kept or places[:1]
                 ),
@@ -78,6 +83,12 @@ class Layout:
                 raise csv.Error(f"line {line} has more fields than the header's {len(places)}") from None
             arrow = pa.table({place: pa.array(frame[int(place)], pa.string()) for place in places})
         return arrow.select(kept).rename_columns(chosen)
+
+
+def _splits_quotes(text: bytes) -> bool:
+    """Whether some line has an odd number of them."""
+    quotes, ends = (np.flatnonzero(np.frombuffer(text, np.uint8) == ord(mark)) for mark in '"\n')
+    return bool((np.searchsorted(quotes, ends) % 2).any())
 
 
 def _rows(text: str, separator: str) -> Iterator[tuple[int, list[str]]]:

@@ -34,10 +34,8 @@ def find_format(cells: Cells, earlier: str | None = None) -> str:
     if re.match(r"\d{4}-\d\d?(-|$)", texts[0]):
         return ISO
     with warnings.catch_warnings(action="ignore"):
-        patterns = {_guess(text, dayfirst) for text in texts[:20] for dayfirst in (False, True)}
-    patterns = {p for p in patterns if p and not re.match(r"%Y\W?%d", p)} | (
-        {earlier} if earlier and "%" in earlier else set()
-    )
+        guesses = {_guess(text, dayfirst) for text in texts[:20] for dayfirst in (False, True)}
+    patterns = {p for p in [*guesses, earlier] if p and "%" in p and not re.match(r"%Y\W?%d", p)}
     read = {p: pd.to_datetime(texts, format=p, errors="coerce", utc=True) for p in sorted(patterns)}
     most = max((times.count() for times in read.values()), default=0)
     best = [pattern for pattern, times in read.items() if times.count() == most]
@@ -52,21 +50,23 @@ def find_format(cells: Cells, earlier: str | None = None) -> str:
 
 
 def _guess(text: str, dayfirst: bool) -> str | None:
-    """pandas' guess, which misses most 12-hour times."""
+    """pandas' guess, which misses most 12-hour times, and years of two digits."""
     half = re.search(r"\s*[ap]m$", text, re.IGNORECASE)
-    pattern = pd.tseries.api.guess_datetime_format(text[: half.start()] if half else text, dayfirst)
+    full, is_short = re.subn(r"^(\d\d?[-/. ]\w+[-/. ])(\d\d)\b", r"\g<1>20\2", text[: half.start()] if half else text)
+    pattern = pd.tseries.api.guess_datetime_format(full, dayfirst)
+    pattern = pattern.replace("%Y", "%y") if pattern and is_short else pattern
     return pattern.replace("%H", "%I") + half[0][:-2] + "%p" if pattern and half else pattern
 
 
 def _find_unit(numbers: Array, earlier: str | None) -> str:
     if not len(numbers):
         return earlier or "s"
-    for pattern, scale in (("%Y%m%d", 1), ("%Y%m%d%H%M%S", 10**6)):
+    for pattern, scale in () if earlier in UNITS else (("%Y%m%d", 1), ("%Y%m%d%H%M%S", 10**6)):
         years, months, days = numbers // scale // 10000, numbers // scale // 100 % 100, numbers // scale % 100
         dated = (years >= 1800) & (years < 2200) & (months >= 1) & (months <= 12) & (days >= 1) & (days <= 31)
-        if dated.mean() > 0.9 and earlier not in UNITS:
+        if dated.mean() > 0.9:
             return pattern
-    typical = np.median(np.abs(numbers))
+    typical = np.sort(np.abs(numbers))[len(numbers) // 2]
     unit = next((unit for unit in ("s", "ms", "us") if typical * UNITS[unit] / SECOND < LATEST), "ns")
     is_epoch = typical * UNITS[unit] / SECOND > 1e8
     return earlier if earlier in UNITS and not is_epoch else unit
@@ -101,14 +101,17 @@ def _read(cells: Cells, written: str) -> tuple[Array, int, Array]:
         return _counts(values.cast(pa.int64()), UNITS[values.type.unit])
     if written in UNITS:
         with contextlib.suppress(pa.ArrowInvalid):
-            return _counts(values.cast(pa.int64()), UNITS[written])
+            return _counts(values if values.type == pa.int64() else values.cast(pa.int64()), UNITS[written])
         numbers, bad = parse(values)
         whole, scale, missing = np.nan_to_num(numbers), UNITS[written], np.isnan(numbers)
     else:
         places, texts = distinct(values)
         texts = tidy(spell(texts))
+        texts = pc.replace_substring(texts, " UTC", "Z") if written == ISO else texts
         try:
-            times = pd.DatetimeIndex(pd.to_datetime(texts.to_pandas(), format=written, errors="coerce", utc=True))
+            times = pd.to_datetime(
+                texts.to_numpy(zero_copy_only=False), "coerce", utc=True, format=written, cache=False
+            )
         except ValueError as error:
             raise InputError(f"data.formats.{cells.name}: {error}") from None
         whole, scale, missing = gather(times.asi8, places), UNITS[times.unit], gather(times.isna(), places)
@@ -120,4 +123,6 @@ def _read(cells: Cells, written: str) -> tuple[Array, int, Array]:
 
 
 def _counts(integers: pa.Array, scale: int) -> tuple[Array, int, Array]:
+    if not integers.null_count:
+        return integers.to_numpy(), scale, np.zeros(len(integers), bool)
     return integers.fill_null(0).to_numpy(), scale, integers.is_null().to_numpy(zero_copy_only=False)

@@ -1,6 +1,6 @@
 """What follows from any embedding of users and items: coordinates, clusters and affinities."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Annotated, Any, ClassVar, Literal
 
@@ -123,12 +123,12 @@ class Embedding(Generator):
                 [f"{self.label}.liked_lately", f"{self.label}.disliked_lately"], self._lately, scene.log.data.user
             )
 
-    def _describe(self, outputs: list[Output], axes: int, view: View, ids: Ids, out: Array) -> None:
+    def _describe(self, outputs: Sequence[Output], axes: int, view: View, ids: Ids, out: Array) -> None:
         fitted, items = view.scene.fitted(self), view.own(self._places(view.scene, "items"))
         vectors, users = self._user_vectors(view, ids)
         clusters = _nearest(vectors, fitted["centres"])
         centres = fitted["centres"][clusters]
-        by_user = {
+        by_user: dict[str, Any] = {
             "coordinates": vectors[:, :axes].T,
             "cluster": [clusters],
             "centre": centres[:, :axes].T,
@@ -227,7 +227,7 @@ def _running_sums(steps: Array, users: Array, items: Array, vectors: Array, stat
 
 @fast_kernel
 def _lately(
-    steps: Array, users: Array, items: Array, liked: Array, vectors: Array, keep: float, state: Array, out: Array
+    steps: Array, users: Array, items: Array, liked: Array, vectors: Array, keep: np.float32, state: Array, out: Array
 ) -> None:
     i, width = 0, vectors.shape[1]
     for j, step in enumerate(steps):

@@ -1,4 +1,4 @@
-"""Sparse, label-free encodings of a row's own columns, fitted once on the training file. Missing values are left out."""
+"""Sparse, label-free encodings of a row's own columns, fitted once on the training file. Blanks are left out."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence

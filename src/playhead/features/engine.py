@@ -19,6 +19,9 @@ from playhead.features.scene import Learnt, Scene, View
 from playhead.features.table import Feature, Features
 from playhead.history.timeline import Timeline
 
+FEW_ROWS = 10_000
+"""Below this, features are put in order all at once, at the cost of a copy."""
+
 
 def fit(plan: Plan, timeline: Timeline, oldest_window: int | None = None) -> Learnt:
     """Fit on a timeline of the training file, whose rows to predict, if any, are the validation rows.
@@ -99,9 +102,10 @@ def compute(
         places[reads] = np.arange(len(reads))
         source = gather(places, rows)
     in_order = len(views) == 1 and len(source) == len(reads) and bool((source[1:] > source[:-1]).all())
-    dense, local = np.empty((len(layout.columns), len(rows)), np.float32), threading.local()
+    is_direct = in_order or (len(views) == 1 and len(reads) < FEW_ROWS)
+    dense, local = np.empty((len(layout.columns), len(reads if is_direct else rows)), np.float32), threading.local()
 
-    back = Shuffle(source, 0 if in_order else len(reads))
+    back = Shuffle(source, 0 if is_direct else len(reads))
 
     def buffers(width: int) -> list[Array]:
         """One for each view. Each thread reuses its memory."""
@@ -115,15 +119,16 @@ def compute(
     def fill(task: list[_Placed]) -> None:
         ids = scene.key(task[0].part.key)
         for part, start, on_snapshot in task:
-            outs = [dense[start : start + len(part.names)]] if in_order else buffers(len(part.names))
+            outs = [dense[start : start + len(part.names)]] if is_direct else buffers(len(part.names))
             for view, out in zip(views, outs, strict=True):
                 part.fill(view, ids, out)
                 if on_snapshot:
                     out[:, view.own(view.ticks.events) <= scene.learnt.edge] = np.nan
-            for line, values in enumerate(() if in_order else outs[0] if len(outs) == 1 else np.hstack(outs), start):
+            for line, values in enumerate(() if is_direct else outs[0] if len(outs) == 1 else np.hstack(outs), start):
                 back(values, dense[line])
 
     in_parallel(fill, layout.tasks, "features")
+    dense = dense.take(source, axis=1) if is_direct and not in_order else dense
     generators = scene.plan.generators.items() if layout.has_blocks else ()
     blocks = [
         replace(block, generator=path) for path, generator in generators for block in generator.blocks(scene, rows)

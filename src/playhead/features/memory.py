@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from playhead.base.arrays import Array, with_room
+from playhead.base.arrays import Array, kernel, with_room
 from playhead.data.ids import Ids
 from playhead.features.engine import Layout, compute
 from playhead.features.generator import Key
@@ -29,7 +29,7 @@ class Memory:
         """All that enters history before this tick is in the states."""
         self.states: list[Array] = []
         self.pairs: dict[Key, Pairs] = {}
-        self.pages: dict[tuple[Key, ...], list[list[int]]] = {}
+        self.pages: dict[tuple[Key, ...], list[Array]] = {}
         self._layout: Layout | None = None
 
     def read(self, timeline: Timeline) -> Features:
@@ -39,7 +39,7 @@ class Memory:
             return self._sweep(scene)
         finally:
             for state, codes, lines in scene.touched:
-                state[codes] = lines
+                _put_lines(state, codes, lines)
             for key, size in sizes.items():
                 self.pairs[key].forget(size)
 
@@ -69,15 +69,13 @@ class _WarmScene(Scene):
 
     def stack(self, keys: list[Key]) -> Ids:
         """Each key takes pages of the one state as it grows, so that its places never move."""
-        pages = self.memory.pages.setdefault(tuple(keys), [[] for _ in keys])
+        pages = self.memory.pages.setdefault(tuple(keys), [np.zeros(0, np.int32) for _ in keys])
         places, taken = np.empty((len(self.log), len(keys)), np.int32), sum(map(len, pages))
-        for column, (key, own) in enumerate(zip(keys, pages, strict=True)):
+        for column, key in enumerate(keys):
             ids = self.key(key)
-            more = max(0, (ids.size >> PAGE_BITS) + 1 - len(own))
-            own.extend(range(taken, taken := taken + more))
-            places[:, column] = (
-                np.array(own, np.int32)[ids.codes >> PAGE_BITS] << PAGE_BITS | ids.codes & 2**PAGE_BITS - 1
-            )
+            if (more := (ids.size >> PAGE_BITS) + 1 - len(pages[column])) > 0:
+                pages[column] = np.append(pages[column], np.arange(taken, taken := taken + more, dtype=np.int32))
+            _place(ids.codes, pages[column], column, places)
         return Ids(places, taken << PAGE_BITS)
 
     def state(self, ids: Ids, start: tuple[float, ...], dtype: Any) -> Array:
@@ -87,8 +85,21 @@ class _WarmScene(Scene):
         state = states[number] = with_room(states[number], ids.size, start)
         self.asked += 1
         if self.undoes:
-            self.touched.append((state, ids.codes, state.take(ids.codes, axis=0)))
+            self.touched.append((state, codes := ids.codes.ravel(), state.take(codes, axis=0)))
         return state
 
     def sweeps(self, wanted: Array, live: bool, within: Array | None) -> list[Sweep]:
         return [replace(sweep, floor=self.memory.floor) for sweep in super().sweeps(wanted, live, within)]
+
+
+@kernel
+def _place(codes: Array, pages: Array, column: int, places: Array) -> None:
+    for row, code in enumerate(codes):
+        places[row, column] = pages[code >> PAGE_BITS] << PAGE_BITS | code & (1 << PAGE_BITS) - 1
+
+
+@kernel
+def _put_lines(state: Array, codes: Array, lines: Array) -> None:
+    for i, code in enumerate(codes):
+        for j in range(lines.shape[1]):
+            state[code, j] = lines[i, j]

@@ -49,7 +49,7 @@ def _last(steps: Array, keys: Array, values: Array, state: Array, out: Array) ->
 
 @GENERATORS.register
 class Since(Statistic):
-    """Seconds since the key's first visible row (`since_first`) and since each of its last `n` (`since_1` the latest)."""
+    """Seconds since the key's first visible row (`since_first`) and since each of its last `n` (`since_1`, ...)."""
 
     kind: str = "since"
     n: int = Field(1, ge=1, le=100)

@@ -71,7 +71,7 @@ class Features:
     def split(self, size: int) -> tuple[Self, Self]:
         """The first rows and the rest, without a copy."""
 
-        def part(rows: slice) -> Self:
+        def part(rows: slice) -> Any:
             blocks = [replace(block, index=block.index[rows]) for block in self.blocks]
             return type(self)(self.columns, self.dense[:, rows], blocks, {k: v[rows] for k, v in self.ids.items()})
 

@@ -38,7 +38,7 @@ def apply_blend(fitted: Arrays, predictions: Array) -> Array:
         return (fitted["weights"][:, None] * predictions).sum(axis=0)
     levels = np.linspace(0, 1, len(fitted["scale"]))
     ranks = [np.interp(line, known, levels) for line, known in zip(predictions, fitted["ranks"], strict=True)]
-    return np.interp(np.mean(ranks, axis=0), levels, fitted["scale"])
+    return np.interp(np.array(ranks).mean(axis=0), levels, fitted["scale"])
 
 
 def cross_fit(kind: Blend, predictions: Array, labels: Array, ticks: Array, users: Array) -> Array:

@@ -19,6 +19,7 @@ MOST_TREES, UNSTOPPED_TREES, PATIENCE, FEWEST_STOPPING_ROWS = 3000, 100, 40, 100
 WATCHED_ROWS = 2000
 TREE_COUNTS = ("n_estimators", "num_boost_round", "num_iterations", "num_trees", "num_round")
 
+LINKS: list[Callable[[Array], Array]] = [np.positive, sigmoid, np.exp]
 Rows = tuple[Any, Array, Array | None]
 Growth = Iterator[tuple[float, Callable[[int], bytes]]]
 
@@ -49,7 +50,7 @@ class Booster(Model):
         parts, predictions = self.contributions(loaded, features), self.predict(loaded, features)
         raw = parts.sum(axis=1, dtype=float)
         with np.errstate(over="ignore"):  # the objective may be any of the library's
-            link = min((np.positive, sigmoid, np.exp), key=lambda link: np.abs(link(raw) - predictions).max())
+            link = min(LINKS, key=lambda link: np.abs(link(raw) - predictions).max())
         return np.insert(through(link, parts), [-1] * len(features.ids), 0, axis=1)
 
     def fit(self, examples: Examples) -> Arrays:
@@ -118,6 +119,7 @@ class XGBoost(Booster):
 
         params = {self.ALIASES.get(name, name): value for name, value in params.items()}
         binned = params.get("tree_method", "hist") in ("hist", "auto") and params.get("booster") != "gblinear"
+        data: xgboost.DMatrix
         try:
             if binned:
                 data = xgboost.QuantileDMatrix(
@@ -203,7 +205,7 @@ class LightGBM(Booster):
             booster.add_valid(data.create_valid(*watched, params=params), "watched")
             while True:
                 booster.update()
-                _, _, value, is_gain = (booster.eval_valid() or [(0, 0, 0.0, False)])[-1][:4]
+                value, is_gain = found[-1][2:4] if (found := booster.eval_valid()) else (0.0, False)
                 yield -value if is_gain else value, lambda trees: booster.model_to_string(trees).encode()
         except lightgbm.basic.LightGBMError as error:
             raise InputError(f"params: {str(error).splitlines()[0]}") from None

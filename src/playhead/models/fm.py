@@ -45,11 +45,12 @@ class Fm(Model):
 
     def fit(self, examples: Examples) -> Arrays:
         labels, is_logistic = examples.labels.astype(np.float64), examples.is_classification
-        fitted, random = fit_design(examples.features), np.random.default_rng(examples.seed)
+        fitted: dict[str, Any] = fit_design(examples.features)
+        random = np.random.default_rng(examples.seed)
         users, items, sizes, x = _inputs(fitted, examples.features)
         mean, scale = labels.mean(), (labels.std() or 1.0) if self.standardise and not is_logistic else 1.0
         fitted |= {"mean": np.log(mean / (1 - mean)) if is_logistic else mean / scale, "scale": scale}
-        fitted |= {"is_logistic": is_logistic, "linear": np.zeros(x.shape[1], np.float32)}  # type: ignore[dict-item]
+        fitted |= {"is_logistic": is_logistic, "linear": np.zeros(x.shape[1], np.float32)}
         for side, size in zip(("user", "item"), sizes, strict=True):
             factors = random.normal(0, self.start, (size, self.factors * (len(examples.features.ids) > 1)))
             factors[-1] = 0
@@ -131,7 +132,7 @@ def sgd(
     order: Array,
     labels: Array,
     row_weights: Array,
-    step: float,
+    step: np.float32,
     l2: Array,
     rows: Any,
     weights: Any,
@@ -148,9 +149,9 @@ def sgd(
         prefetch(x, starts[ahead])
         user, item = users[row], items[row]
         error = np.float32(row_weights[row] * (labels[row] - _estimate(row, rows, weights, mean, is_logistic)))
-        squares += error * error
-        own, other, keep_own, keep_other = p[user], q[item], 1 - step * l2[0], 1 - step * l2[1]
-        keep_own, keep_other, move = np.float32(keep_own), np.float32(keep_other), step * error
+        squares += float(error) ** 2
+        own, other, move = p[user], q[item], step * error
+        keep_own, keep_other = np.float32(1 - step * l2[0]), np.float32(1 - step * l2[1])
         for f in range(len(own)):
             own[f], other[f] = keep_own * own[f] + move * other[f], keep_other * other[f] + move * own[f]
         user_bias[user] += step * (error - l2[2] * user_bias[user])

@@ -21,7 +21,8 @@ class Chain:
 
     def __init__(self, blocks: list[Relation], labels: Array, is_probit: bool, factors: int, random: Any) -> None:
         self.labels, self.is_probit, self.random = labels, is_probit, random
-        self.tables, groups, start = [], [], 0
+        self.tables, start = [], 0
+        groups: list[Array] = []
         for block in blocks:
             x, own = block.matrix.tocsc(), slice(start, start := start + block.matrix.shape[1])
             columns = x.indptr.astype(np.int64), x.indices.astype(np.uint32), x.data

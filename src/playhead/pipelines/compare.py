@@ -18,7 +18,7 @@ from playhead.data.sources import read_table
 from playhead.data.tables import Table
 from playhead.pipelines.run import Run
 from playhead.pipelines.store import Folder, RunLike, load, results_of, save_scores
-from playhead.reporting.board import Part, board
+from playhead.reporting.board import board
 from playhead.reporting.results import MEMBER, Results, truth_in
 from playhead.validation.metrics import METRICS, metrics_for, scores
 from playhead.validation.paired import interval
@@ -53,8 +53,8 @@ def score(run: RunLike, answers: Any, *, allow_plugins: bool = False) -> dict[st
 
 
 def leaderboard(
-    *runs: Any, answers: Any = None, on: Any = None, live: bool = False, by: Part | None = None, metric: str | None = None,
-    allow_plugins: bool = False,
+    *runs: Any, answers: Any = None, on: Any = None, live: bool = False, by: str | None = None,
+    metric: str | None = None, allow_plugins: bool = False,
 ) -> pd.DataFrame:  # fmt: skip
     """Runs and their models, ranked by validation score, with paired intervals.
 

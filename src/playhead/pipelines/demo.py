@@ -39,7 +39,7 @@ models:
 
 
 def simulate(rows: int, out: PathLike, *, seed: int = 0, force: bool = False) -> float:
-    """Write a Deezer-shaped log, its test file, the answers and a config. Return the best AUC that any model could reach.
+    """Write a Deezer-shaped log, a test file, its answers and a config. Return the best AUC within reach.
 
     That is the AUC of the true chances, which know each listener's mood.
     """
@@ -57,7 +57,7 @@ def simulate(rows: int, out: PathLike, *, seed: int = 0, force: bool = False) ->
 
 
 def demo(out: PathLike = "playhead-demo", *, rows: int = 400_000, force: bool = False) -> pd.DataFrame:
-    """Simulate a log, train a short config and the Deezer recipe on it, write the report, and return the leaderboard."""
+    """Simulate a log, train a short config and the Deezer recipe on it, write the report, return the leaderboard."""
     from playhead import init, leaderboard, report, score, train
 
     out = Path(out)

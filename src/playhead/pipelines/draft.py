@@ -37,7 +37,8 @@ class Draft:
         return config
 
     def text(self) -> str:
-        lines, before = _comment(self.heading, ""), ("",)
+        lines = _comment(self.heading, "")
+        before: tuple[str, ...] = ("",)
         first = {path[:2]: i for i, (path, _, _) in reversed(list(enumerate(self.entries))) if len(path) > 2}
 
         def place(i: int) -> tuple[int, int]:

@@ -33,6 +33,7 @@ def init(
     user: str | Sequence[str] | None = None,
     item: str | None = None,
     time: str | None = None,
+    time_format: str | None = None,
     clock: str | None = None,
     recipe: str = "auto",
     force: bool = False,
@@ -50,8 +51,8 @@ def init(
         refuse_to_replace(Path(out), force)
         refuse_to_overwrite(out, [train, test, *sides])
     given = {"target": target, "user": user and list(as_list(user)), "item": item, "time": time}
-    found = survey(train, test, sides, {role: value for role, value in given.items() if value})
-    data = parse(Data, {"train": train, "test": test, **found.roles})
+    found = survey(train, test, sides, given, time_format)
+    data = parse(Data, {"train": train, "test": test, "formats": found.formats, **found.roles})
     if clock == "time" and not data.time:
         raise InputError("--clock time needs a column of times. Name it with --time, or use --clock order.")
 
@@ -73,6 +74,8 @@ def init(
         draft.put(
             f"data.{role}", value[0] if role == "user" and len(value) == 1 else value, found.reasons.get(role, "")
         )
+    if found.formats:
+        draft.put("data.formats", found.formats)
     for number, (side, reason) in enumerate(found.joins):
         by = list(side.by) if list(side.by) == list(side.by.values()) else side.by
         name = {"name": f"join{number}"} if is_frame(side.file) else {}
@@ -106,5 +109,5 @@ def _mirror(found: Survey, data: Data, clock: str | None, recipe: str) -> Mirror
     if not clock and recipe == "deezer" and mirror.validation["kind"] == "last_n":
         clock, chooser = "peel", "The recipe"
     if clock and clock != mirror.clock["kind"]:
-        return replace(mirror, clock={"kind": clock}, reason=f"{mirror.reason} {chooser} asks for the {clock} clock.")
+        return replace(mirror.under(clock), reason=f"{mirror.reason} {chooser} asks for the {clock} clock.")
     return mirror

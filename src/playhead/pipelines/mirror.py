@@ -9,8 +9,9 @@ import pyarrow.compute as pc
 
 from playhead.base.errors import InputError
 from playhead.base.settings import UNITS, as_list
-from playhead.data.ids import spell_rows
+from playhead.data.ids import spell, spell_rows
 from playhead.data.log import Log
+from playhead.data.numbers import tidy
 from playhead.data.reader import Reader
 from playhead.data.settings import Data, Need
 from playhead.data.sources import read_table
@@ -34,6 +35,11 @@ class Mirror:
     reason: str
     shape: Shape | None = None
 
+    def under(self, clock: str) -> "Mirror":
+        """For another kind of clock than the one that it chose."""
+        is_timed = clock == "order" and isinstance(self.validation.get("last"), str)
+        return replace(self, clock={"kind": clock}, validation={"kind": "cut"} if is_timed else self.validation)
+
 
 def mirrored(config: Config) -> tuple[Config, list[str]]:
     """The config with a clock and a validation, and a note if a test file chose them."""
@@ -45,7 +51,7 @@ def mirrored(config: Config) -> tuple[Config, list[str]]:
         mirror = replace(mirror, validation={"kind": "cut"})
     if data.test is not None:
         mirror = mirror_test(data, *(read_table(file, headers=data.headers) for file in (data.train, data.test)))
-    validation = config.validation or VALIDATIONS.build(mirror.validation)
+    validation = config.validation or VALIDATIONS.build((mirror.under(given) if given else mirror).validation)
     filled = config.model_copy(update={"clock": config.clock or CLOCKS.build(mirror.clock), "validation": validation})
     if not config.clock and data.time:
         try:
@@ -84,7 +90,11 @@ def mirror_log(data: Data, train: Table, clock: str | None) -> Mirror:
 def mirror_test(data: Data, train: Table, test: Table) -> Mirror:
     if not len(test):
         return default_mirror(data)
-    kinds = _narrow_columns(data, train, test)
+    kinds = {
+        name: values
+        for name, values in _narrow_columns(data, train, test).items()
+        if not Reader(data, []).is_outcome(name)
+    }
     reader = Reader.open(data, [Need(name, "id") for name in kinds])
     log = reader.training_log(train)
     rows = reader.later_log(test, log)
@@ -94,7 +104,7 @@ def mirror_test(data: Data, train: Table, test: Table) -> Mirror:
     if shape == "random":
         return Mirror({"kind": "folds"}, {"kind": "random", "share": share}, reason, shape)
     if shape == "new users":
-        live = test.find(data.target) is not None and test.cells(data.target).values.null_count < len(test)
+        live = test.find(data.target) is not None and tidy(spell(test.cells(data.target).values)).null_count < len(test)
         return Mirror(ordered, {"kind": "users", "share": 0.2, "live": live}, reason, shape)
     if shape == "period":
         return Mirror(*_blocks(log, rows), reason, shape)
@@ -132,8 +142,8 @@ def _narrow_columns(data: Data, train: Table, test: Table) -> dict[str, list[Any
         if name not in roles and name in train.arrow.column_names:
             places, labels = spell_rows([test.cells(name).values])
             usual = np.bincount(places) >= STRAYS * len(test)
-            values = pc.unique(labels.filter(usual)).to_pylist() if usual[places].mean() > 1 - 3 * STRAYS else [None]
-            if len(values) <= 3 and None not in values:
+            values = pc.unique(labels.filter(usual)).to_pylist()
+            if len(values) <= 3 and None not in values and usual[places].mean() > 1 - 3 * STRAYS:
                 found[name] = [
                     int(value) if value.isdecimal() and str(int(value)) == value else value for value in sorted(values)
                 ]

@@ -51,7 +51,7 @@ def report(
 def _section(run: Run) -> dict[str, Any]:
     inspection, results = Inspection(run), run.results
     with thread_limit(run.config.threads), Stopwatch()(f"inspecting {results.name}"):
-        tables = {by: inspection.importance(by, ["shap"]) for by in ("feature", "generator", "key")}  # type: ignore[arg-type]
+        tables = {by: inspection.importance(by, ["shap"]) for by in ("feature", "generator", "key")}
         by_slice = slices(run)
     bars = [
         _bars(f"Importance by {by}", "The mean size of its contribution to a prediction (SHAP).", own[by], own["shap"])

@@ -57,6 +57,11 @@ class Run:
         """Notes, versions, the inputs' fingerprints, and what was read and observed."""
         return self.results.record
 
+    @property
+    def knows_rows_by_content(self) -> bool:
+        """Whether a row that equals one of the history must be that row. If not, only an id or a whole file tells."""
+        return bool(self.config.data.time) and self.record["read"]["duplicates"] <= self.record["read"]["rows"] / 200
+
     def __repr__(self) -> str:
         return f"Run({str(self.path or 'unsaved')!r}, {self.metrics['metric']}={self.metrics['validation']:.4f})"
 
@@ -81,12 +86,11 @@ class Run:
             reader = self.reader.with_sides(join)
             table = reader.table(rows)
             events = reader.events(table, self.log)
-            digest = hashlib.sha256(events.own_values()).hexdigest()
-            # With neither times nor ids, only a whole file can be known again.
-            is_anonymous = not (self.config.data.time or np.any(events.arrays.get("row", 0)))
+            digest = hashlib.sha256(events.own_values().data).hexdigest()
+            is_anonymous = not (self.knows_rows_by_content or np.any(events.arrays.get("row", 0)))
             if is_anonymous and digest in [earlier["digest"] for earlier in self.record["observed"]]:
                 events = events.take(np.zeros(0, np.int32))
-            merged = merge(self.log, events, table.source)
+            merged = merge(self.log, events, table.source, self.knows_rows_by_content)
         added = len(merged.log) - len(self.log)
         counts = {"rows": len(table), "added": added, "filled": len(merged.filled)}
         logger.info("%s: of %d rows, %d are new and %d fill in a label or an outcome.", table.source, *counts.values())
@@ -163,5 +167,5 @@ class Run:
             return []
         return [
             f"The rows to predict are unlike the validation rows: {how}. Its score may not hold. To mirror them, name "
-            "them as data.test and leave out `clock` and `validation`."
+            "them as data.test and leave out `clock` and `validation`. If they have labels, `replay` scores them live."
         ]

@@ -29,7 +29,7 @@ from playhead.history.timeline import Timeline
 from playhead.pipelines.history import History
 from playhead.pipelines.run import Run
 
-KEPT, BATCH = 32, 128
+KEPT, BATCH = 16, 112
 """The newest rows that stay in the tail, and how many more it gathers before they are folded in for good."""
 
 
@@ -47,7 +47,7 @@ class Warm:
             self._late = nanoseconds(late) if late else 0
         except ValueError as error:
             raise InputError(f"late: {error}") from None
-        self._reader, self._plan = run.reader.settled(), run.config.plan()
+        self._reader, self._plan = replace(run.reader.settled(), known_cells={}), run.config.plan()
         for side, own in zip(run.reader.sides, self._reader.sides, strict=True):
             own.keys, own.is_new = OpenVocabulary(side.keys), side.is_new
         if obstacle := self._obstacle():
@@ -60,20 +60,21 @@ class Warm:
                 run.estimate(self._features(self._rows.take(np.array([self._rows.when[: self._size].argmax()]))))
 
     def observe(self, events: Any) -> None:
-        """Add events to history: a dict, a list of dicts, a frame or a file. A late label needs its row's `id` alone."""
+        """Add events to history: a dict, a list of dicts, a frame or a file. A late label needs only its row's `id`."""
         with self._lock, thread_limit(HERE):
             table = self._reader.table(events)
             rows = self._absorbed(self._reader.events(table, self._rows))
+            by_content = self._run.knows_rows_by_content
             if not len(rows):
                 return
             if self._memory is None or not self._fits_tail(rows):
-                merged = merge(self._log, rows, table.source)
+                merged = merge(self._log, rows, table.source, by_content)
                 if len(merged.log) > self._size or len(merged.filled):
                     self._replace_history(merged.log)
                 return
-            is_news = "row" not in rows.arrays or not rows.arrays["row"].any()
-            is_news = is_news and (not rows.data.time or rows.when.min() > self._latest_time)
-            merged_rows = rows if is_news else merge(self._rows.take(self._tail), rows, table.source).log
+            is_news = rows.arrays.keys() == self._rows.arrays.keys() and not np.any(rows.arrays.get("row", 0))
+            is_news = is_news and (not by_content or rows.when.min() > self._latest_time)
+            merged_rows = rows if is_news else merge(self._rows.take(self._tail), rows, table.source, by_content).log
             self._write(merged_rows, self._tail[: 0 if is_news else None])
             if len(self._tail) > self._longest_tail:
                 self._shorten_tail()
@@ -92,8 +93,12 @@ class Warm:
         data = self._run.config.data
         if not data.item:
             raise InputError("rank needs data.item, the column of what is ranked. Name it in the config, and train.")
-        has_columns = is_frame(candidates) or any(isinstance(candidate, dict) for candidate in list(candidates)[:1])
-        given = read_table(candidates if has_columns else pd.DataFrame({data.item: candidates}), what="the candidates")
+        if len(as_list(user)) != len(data.user):
+            raise InputError(f"rank: the user is a list with a value for each of {', '.join(data.user)}.")
+        if not (is_frame(candidates) and len(getattr(candidates, "shape", ())) == 2):
+            candidates = list(candidates)
+            candidates = candidates if candidates and isinstance(candidates[0], dict) else {data.item: candidates}
+        given = read_table(candidates, what="the candidates")
         shared = dict(zip(data.user, as_list(user), strict=True)) | context
         if data.time:
             shared[data.time] = (
@@ -111,7 +116,7 @@ class Warm:
         with self._lock:
             vocabularies = {name: Vocabulary(v.labels, v.known) for name, v in self._rows.vocabularies.items()}
             log = replace(self._log.take(np.arange(self._size)), vocabularies=vocabularies)
-            return replace(self._run, reader=self._reader, log=log, path=None)
+            return replace(self._run, reader=replace(self._reader, known_cells=None), log=log, path=None)
 
     def save(self, out: PathLike, force: bool = False) -> None:
         self.run().save(out, force)

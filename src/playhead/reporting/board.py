@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections.abc import Iterator
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -13,11 +13,10 @@ from playhead.reporting.results import MEMBER, Results, truth_in
 from playhead.validation.metrics import METRICS
 from playhead.validation.paired import advantage
 
-Part = Literal["validation", "test"]
 MOST_CHANGES = 8
 
 
-def board(entries: list[Results], by: Part, metric: str | None = None) -> pd.DataFrame:
+def board(entries: list[Results], by: str, metric: str | None = None) -> pd.DataFrame:
     groups: dict[tuple[str, ...], list[Results]] = {}
     for entry in entries:
         is_live = by == "validation" and entry.config["validation"]["live"]
@@ -50,7 +49,7 @@ def as_grid(frame: pd.DataFrame, narrow: bool = False) -> Grid:
     return Grid(f"Leaderboard, by {' or '.join(metrics)}", shown, notes)
 
 
-def _rows(entry: Results, part: Part) -> pd.DataFrame:
+def _rows(entry: Results, part: str) -> pd.DataFrame:
     return entry.validation if part == "validation" else entry.answers
 
 
@@ -60,7 +59,7 @@ def _score(metric: str, rows: pd.DataFrame | None, column: str = "prediction") -
     )
 
 
-def _lines(ranked: list[Results], by: Part, metric: str) -> Iterator[dict[str, Any]]:
+def _lines(ranked: list[Results], by: str, metric: str) -> Iterator[dict[str, Any]]:
     best = _rows(ranked[0], by)
     truth, reference = truth_in(best), next((entry.config for entry in ranked if entry.config), {})
     for rank, entry in enumerate(ranked, 1):

@@ -44,7 +44,7 @@ def rows_per_user(rows: Log) -> int:
 def _would_repeat(log: Log, draws: int) -> bool:
     """Whether as many random rows of the log would often share a user."""
     chances = np.bincount(log.users.codes) / len(log)
-    return bool((1 - (1 - chances) ** draws).sum() < NEARLY_ALL * draws) and len(log) > 2 * np.count_nonzero(chances)
+    return bool((1 - (1 - chances) ** draws).sum() < NEARLY_ALL * draws and len(log) > 2 * np.count_nonzero(chances))
 
 
 def _continues(log: Log, rows: Log) -> bool:

@@ -58,7 +58,7 @@ class _Auto:
         )
         k.feature("Days since each date.", "age", names=[column.name for column in k.of_kind("date")])
         k.feature("The hour and the weekday.", "calendar")
-        k.feature("Numbers in ranges, so that they can be keys.", "buckets", names=self.numbers, n=8)
+        k.feature("Numbers in ranges, so that they can be keys.", "buckets", names=self.numbers, n=8, columns=False)
         k.feature("", "buckets", name="quarters", names=self.opinions, n=4, columns=False)
         for column in k.of_kind("tags")[:2]:
             k.feature("The most frequent tags.", "tags", column=column.name, most=20)
@@ -146,7 +146,7 @@ class _Auto:
         has_machine = (
             bool(k.items) and len(k.log) <= MOST_ROWS_FOR_GIBBS and (k.survey.classes is None or not k.clock.has_order)
         )
-        sparse = self._sparse_inputs() + sorted({"buckets", "tags"}.intersection(declared)) if has_machine else []
+        sparse = self._sparse_inputs() + ["tags"] * ("tags" in declared) if has_machine else []
         shared = rows | ({"use": declared} if set(sparse) - set(declared) else {})
         is_large = min(k.clock.matching(k.log).sum(), MOST_TRAINING_ROWS) > 500_000
         params = {"num_leaves": 63, "learning_rate": 0.1} if is_large else {"num_leaves": 15, "learning_rate": 0.07}
@@ -166,6 +166,7 @@ class _Auto:
         keys: list[KeyLike] = list(
             dict.fromkeys([*(p.name for p in profiles if p.kind == "id"), *self.groups[:1], *self.contexts])
         )
+        keys += [key for name in self.numbers if (key := f"buckets.{name}") not in keys]
         keys += k.with_user(self.groups[:1] if not k.clock.has_order else [])
         use = ["one_hot"] * k.feature("Sparse inputs for the factorization machine.", "one_hot", keys=keys)
         use += ["scale"] * k.feature(

@@ -69,9 +69,8 @@ class Kitchen:
         """Whether users come back to items."""
         if not self.data.item:
             return False
-        return np.count_nonzero(
-            np.bincount(combine([self.log.users, self.log.ids(self.data.item)]).codes)
-        ) < 0.998 * len(self.log)
+        pairs = combine([self.log.users, self.log.ids(self.data.item)])
+        return bool(np.count_nonzero(np.bincount(pairs.codes)) < 0.998 * len(self.log))
 
     def of_kind(self, kind: Kind) -> list[Described]:
         return [column for column in self.survey.columns if column.profile.kind == kind]
