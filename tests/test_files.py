@@ -223,3 +223,22 @@ def test_any_log_and_config_give_predictions_or_a_clear_error(rows, damage, kind
     else:
         assert np.isfinite(run.predictions[target]).all()
         assert len(run.predictions) == 20
+
+
+def test_a_lone_quote_swallows_no_rows(tmp_path):
+    frame = FRAME.assign(item=['"Weird' if i in (5, 30) else "plain" for i in range(60)])
+    (tmp_path / "log.tsv").write_text(frame.to_csv(index=False, sep="\t", quoting=3))
+    pd.testing.assert_frame_equal(features_of(tmp_path / "log.tsv"), features_of(frame))
+
+
+def test_bytes_are_ids():
+    frame = FRAME.assign(user=[bytes([200, user]) for user in FRAME["user"]])
+    pd.testing.assert_frame_equal(features_of(frame), features_of(FRAME))
+
+
+def test_rows_to_predict_may_be_a_series_a_dict_or_columns():
+    run = playhead.train(config_for(sample_log(), FEATURES))
+    expected = run.predict(FRAME[:2])
+    for rows in (FRAME[:2].to_dict("list"), FRAME[:2].to_dict("records"), FRAME.iloc[0], FRAME.iloc[0].to_dict()):
+        assert run.predict(rows)["label"].tolist() in (expected["label"].tolist(), expected["label"].tolist()[:1])
+    assert len(run.predict(FRAME[:2].to_dict("list"))) == 2

@@ -75,7 +75,12 @@ def test_the_clock_and_validation_mirror_the_test_file(shop):
         train, test = split(frame, held)
         return playhead.init(train, "bought", test=test)
 
-    assert kinds(mirrored(shop, ~shop.duplicated("CustomerID", keep="last"))) == ("time", "last_n")
+    assert kinds(mirrored(shop, ~shop.duplicated("CustomerID", keep="last"))) == ("peel", "last_n")
+    last = ~shop.duplicated("CustomerID", keep="last")
+    assert kinds(mirrored(shop.assign(seen_at=shop["seen_at"].mask(last, pd.Timestamp("2024-06-01"))), last)) == (
+        "time",
+        "last_n",
+    )
     assert kinds(mirrored(shop, shop["CustomerID"] < 50)) == ("time", "users")
     assert kinds(mirrored(shop, shop.index % 5 == 0)) == ("folds", "random")
     period = mirrored(shop, shop["seen_at"] > shop["seen_at"].max() - pd.Timedelta("8.5D"))
@@ -167,3 +172,50 @@ def test_odd_names_stay_text_in_the_config(shop, tmp_path):
     config = load_config(tmp_path / "c.yaml")
     assert config.features[0].names == ("a: b\nplugins: [x]", "#null, {y}")
     assert (config.seed, config.plugins) == (0, ())
+
+
+@pytest.mark.parametrize(
+    "written",
+    [
+        lambda times: times.rank(method="dense").astype(int),
+        lambda times: times.dt.strftime("%m/%d/%y %H:%M"),
+        lambda times: times.dt.strftime("%b %d, %Y"),
+        lambda times: times.dt.strftime("%Y-%m-%d %H:%M:%S UTC"),
+    ],
+)
+def test_the_time_is_found_however_it_is_written(shop, written):
+    config = playhead.init(shop.assign(timestamp=written(shop["seen_at"])).drop(columns="seen_at"), "bought")
+    assert (config.data.time, config.clock.kind) == ("timestamp", "time")
+
+
+def test_a_doubtful_time_is_an_error_and_not_a_log_without_times(shop):
+    with pytest.raises(InputError, match="row 8: seen_at has a blank"):
+        playhead.init(shop.assign(seen_at=shop["seen_at"].mask(shop.index == 7)), "bought")
+    unsettled = shop.assign(seen_at=[f"0{1 + i % 9}/0{1 + i % 7}/2020" for i in shop.index])
+    with pytest.raises(InputError, match="--time-format"):
+        playhead.init(unsettled, "bought")
+    assert playhead.init(unsettled, "bought", time_format="%d/%m/%Y").data.formats == {"seen_at": "%d/%m/%Y"}
+
+
+def test_look_alikes_take_no_role_and_an_events_end_is_an_outcome(shop):
+    frame = shop.assign(
+        customer_visit=shop["CustomerID"] * 10 + shop.index // 600,
+        account_balance=shop.index / 7,
+        product=shop.index // 2,
+        left_at=shop["seen_at"] + pd.to_timedelta(1 + 60 * shop["bought"], "s"),
+    )
+    data = playhead.init(frame, "bought").data
+    assert (data.user, data.item, data.time, data.outcomes) == (("CustomerID",), "product", "seen_at", ("left_at",))
+
+
+def test_a_blank_target_column_does_not_make_a_test_file_labelled(shop, tmp_path):
+    shop[shop["CustomerID"] < 50].assign(bought=None).to_csv(tmp_path / "test.csv", index=False)
+    assert not playhead.init(shop[shop["CustomerID"] >= 50], "bought", test=tmp_path / "test.csv").validation.live
+
+
+def test_a_side_column_named_like_an_outcome_and_an_overruled_clock_still_train(shop):
+    train, test = split(shop, shop.index > 5000)
+    side = pd.DataFrame({"product": range(1000, 1080), "price": np.arange(80) / 3})
+    config = playhead.init(train, "bought", test=test.drop(columns="price"), join=[side], clock="order")
+    assert "join0.price" in playhead.featurize(config)
+    assert playhead.train(config).metrics["validation"] > 0.7

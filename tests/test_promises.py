@@ -16,6 +16,10 @@ VARIANTS = {
     ],
     "decay in time": [{"kind": "decayed_mean", "keys": [["user", "genre"]], "half_life": "20m"}],
     "outcomes": [{"kind": kind, "keys": ["item"], "of": "played"} for kind in ("target_mean", "spread")],
+    "slope against an estimate": [
+        {"kind": "additive", "keys": "item", "of": "played"},
+        {"kind": "slope", "keys": "user", "against": "additive.estimate"},
+    ],
     "own columns": [{"kind": "target_mean", "keys": ["item"], "of": "duration"}],
     "triples": [{"kind": "target_mean", "keys": ["user", "genre", "flow"], "order": 3}],
     "liked plays": [{"kind": "svd", "plays": "liked", "by": "item", "dimensions": 3, "clusters": 2}],

@@ -172,3 +172,25 @@ def test_a_dated_join_takes_the_latest_version_strictly_before_the_row():
         frame, [{"kind": "columns", "names": "plan"}], {"joins": [{"file": side, "by": "user", "as_of": "since"}]}
     )
     np.testing.assert_array_equal(found["plan"], [np.nan, 1, 1, 2, np.nan, np.nan])
+
+
+def test_where_a_log_has_twin_rows_an_event_equal_to_an_earlier_one_counts(stream):
+    coarse = stream.assign(time=stream["time"] // 86400 * 86400)
+    run = playhead.train(config_for(coarse, [{"kind": "count", "keys": "user"}], validation="random"))
+    warm = run.warm()
+    warm.observe(coarse[-1:])
+    assert len(warm.run().log) == len(run.observe(coarse[-1:]).observe(coarse[-1:]).log) == len(stream) + 1
+
+
+def test_answers_alone_never_change_a_label_or_make_a_row(stream):
+    run = playhead.train(config_for(stream, data={"id": "id"}))
+    with pytest.raises(InputError, match="another label already"):
+        run.observe(stream[["id"]].assign(label=1))
+    with pytest.raises(InputError, match="no row of the history has its id"):
+        run.warm().observe({"id": None, "label": 1})
+
+
+def test_candidates_may_be_any_collection(stream):
+    warm, items = playhead.train(config_for(stream, [{"kind": "count", "keys": "item"}])).warm(), ["song 1", "song 2"]
+    for candidates in (set(items), iter(items), pd.Series(items), np.array(items), pd.DataFrame({"item": items})):
+        assert sorted(warm.rank(1, candidates)["item"]) == items

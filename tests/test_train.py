@@ -152,6 +152,7 @@ def test_the_libraries_own_parameters_are_passed_through(log):
             {"features": [{"kind": "columns", "names": "m"}], "data": {"derive": {"m": "avg(flow) over ()"}}},
             "own row alone",
         ),
+        ({"features": [{"kind": "slope", "keys": "user", "against": "played"}]}, "would leak"),
         ({"features": [{"kind": "last", "keys": "user"}], "clock": "folds"}, "folds clock has none"),
         ({"features": [{"kind": "since", "keys": "item"}], "clock": "peel"}, "keys with the user"),
         ({"features": [{"kind": "count", "keys": [f"k{i}" for i in range(200)], "order": 3}]}, "1,333,500 keys"),

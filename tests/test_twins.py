@@ -280,3 +280,18 @@ def test_the_fast_sort_agrees_with_numpys(seed):
         random.choice(random.integers(-(2**bits), 2**bits, 30), 2000) for bits in random.choice([2, 20, 63], 3).tolist()
     ]
     np.testing.assert_array_equal(sort_rows(*columns), np.lexsort(columns[::-1]))
+
+
+def test_slopes(tied):
+    def sums(rows):
+        x, y = (values - values.mean() for values in (rows.duration, rows.label))
+        return (x * x).sum(), (x * y).sum()
+
+    def statistic(row, own, seen):
+        own, seen = (rows.dropna(subset=["duration", "label"]) for rows in (own, seen))
+        (xx, xy), (all_xx, all_xy) = sums(own), sums(seen)
+        slope = (xy + 10 * all_xy / len(seen)) / (xx + 10 * all_xx / len(seen)) if all_xx else np.nan
+        return slope, row.duration - own.duration.mean()
+
+    found = featurize(tied, [{"kind": "slope", "keys": "user", "against": "duration"}])
+    assert_same(found.iloc[:, :2], twin(tied, ["user"], statistic))

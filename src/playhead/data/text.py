@@ -62,7 +62,9 @@ class Layout:
             arrow = arrow_csv.read_csv(
                 pa.BufferReader(text),
                 arrow_csv.ReadOptions(column_names=places, skip_rows=self.skipped, block_size=2**24),
-                arrow_csv.ParseOptions(self.separator, False if is_plain else '"', newlines_in_values=b'"' in text),
+                arrow_csv.ParseOptions(
+                    delimiter=self.separator, quote_char=False if is_plain else '"', newlines_in_values=b'"' in text
+                ),
                 arrow_csv.ConvertOptions(
                     column_types=dict.fromkeys(places, pa.string()), include_columns=kept or places[:1]
                 ),

@@ -83,7 +83,7 @@ class Booster(Model):
                 losses.append(loss)
                 bar.update()
                 best = int(np.argmin(losses)) + 1 if stop else len(losses)
-                if len(losses) in (trees, best + PATIENCE):
+                if len(losses) in (trees, best + PATIENCE + best // 5):
                     break
             model = np.frombuffer(save(best), np.uint8)
         return {"model": model, "trees": np.array(best), "rows": np.array(len(train[1])), "curve": np.array(losses)}

@@ -27,9 +27,9 @@ class Net(Model):
     kind: str = "net"
     layers: Annotated[tuple[Annotated[int, Field(ge=1, le=4096)], ...], BeforeValidator(as_list)] = (64, 32)
     epochs: int | None = Field(None, ge=1)
-    """By default from 2 to 100: 10 for 30,000 rows, and fewer for more."""
+    """By default from 2 to 100: for 30,000 rows 10, or 20 in a regression, and fewer for more rows."""
     step: float = Field(0.002, gt=0, le=1)
-    l2: float = Field(0.05, ge=0)
+    l2: float = Field(0.03, ge=0)
     nets: int = Field(2, ge=1)
 
     def fit(self, examples: Examples) -> Arrays:
@@ -55,7 +55,7 @@ class Net(Model):
             learning_rate_init=self.step, random_state=int(random.integers(2**31)),
         )  # fmt: skip
         classes = {"classes": [0, 1]} if examples.is_classification else {}
-        epochs = self.epochs or int(np.clip(round(10 * (30_000 / len(labels)) ** 0.4), 2, 100))
+        epochs = self.epochs or int(np.clip(round((10 if classes else 20) * (30_000 / len(labels)) ** 0.4), 2, 100))
         chunks = [
             c for _ in range(epochs) for c in np.array_split(random.permutation(len(labels)), len(labels) // CHUNK + 1)
         ]
@@ -101,7 +101,7 @@ def _link(fitted: Arrays, sums: Array) -> Array:
 
 
 def _fit_inputs(features: Features) -> Arrays:
-    """Each feature's knots and their scores, and one feature for each pattern of gaps."""
+    """Each feature's knots and their scores, one feature for each pattern of gaps, and the encodings' scales."""
     from scipy.special import ndtr
 
     sample = features.dense[:, :: len(features) // 20_000 + 1]
@@ -114,14 +114,18 @@ def _fit_inputs(features: Features) -> Arrays:
             values = np.interp(line, own_knots, own_scores)
             own_scores[:] = (own_scores - values.mean()) / max(values.std(), 1)
     gaps = {pattern.tobytes(): i for i, pattern in enumerate(np.isnan(sample)) if 0.005 < pattern.mean() < 0.995}
-    return {"knots": knots, "scores": scores, "gaps": np.array(list(gaps.values()), np.int32)}
+    encoded = np.nan_to_num(
+        features.take(np.arange(0, len(features), len(features) // 5000 + 1)).array()[:, len(sample) :]
+    )
+    scaling = np.array([encoded.mean(axis=0), 1 / np.maximum(2 * encoded.std(axis=0), 0.2)])
+    return {"knots": knots, "scores": scores, "gaps": np.array(list(gaps.values()), np.int32), "scaling": scaling}
 
 
 def _inputs(fitted: Arrays, features: Features) -> Array:
     array, dense = features.array(), len(features.columns)
     inputs = np.empty((len(array), array.shape[1] + len(fitted["gaps"])), np.float32)
     _score(array, fitted["knots"], fitted["scores"], inputs)
-    inputs[:, dense : array.shape[1]] = np.nan_to_num(array[:, dense:])
+    inputs[:, dense : array.shape[1]] = np.nan_to_num((array[:, dense:] - fitted["scaling"][0]) * fitted["scaling"][1])
     inputs[:, array.shape[1] :] = np.isnan(features.dense[fitted["gaps"]]).T
     return inputs
 

@@ -112,7 +112,10 @@ def mirror_test(data: Data, train: Table, test: Table) -> Mirror:
     validation = {"kind": "last_n", "n": n} | ({"live": False} if n > 1 else {})
     where = _kind(log, kinds)
     if not where:
-        return Mirror({"kind": "time" if data.time else "peel"}, validation, reason, shape)
+        if data.time and np.median(rows.when) >= log.when.max():
+            return Mirror({"kind": "time"}, validation, reason, shape)
+        reason += " They lie within the log, as in a contest. For a live service, choose the time clock."
+        return Mirror({"kind": "peel"}, validation, reason, shape)
     first = _start_runs(log, rows, where)
     reason += f" All have {', '.join(f'{c} in {v}' for c, v in where.items())}" + (
         ", and start a run of such rows." if first else "."

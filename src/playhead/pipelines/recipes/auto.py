@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from playhead.data.profile import Profile
+from playhead.data.profile import Profile, named
 from playhead.pipelines.recipes.kitchen import KeyLike, Kitchen
 
 MOST_TRAINING_ROWS = 1_000_000
@@ -32,9 +32,10 @@ class _Auto:
         self.contexts = k.keys(most=2 if is_large else 3)
         self.facts = [*k.keys("user", "item", most=100), *(f"buckets.{name}" for name in said)]
         self.traits: list[KeyLike] = [*k.keys("user", most=0 if is_large else 3)]
+        self.kinds = k.keys("user", most=100, most_values=8)[:2]
         self.opinions = [c.name for c in numbers if c.about == {"user"} and not (is_large or k.clock.has_order)][:24]
         if self.opinions:  # with no past to go by, who the user is says more
-            kinds = [*k.keys("user", most=100)[-2:], f"quarters.{self.opinions[0]}"]
+            kinds = [*self.kinds, *(f"quarters.{name}" for name in self.opinions if named(name, "age"))]
             self.traits += [
                 *(f"quarters.{name}" for name in self.opinions),
                 *([i, who] for i in k.items for who in kinds),
@@ -79,6 +80,15 @@ class _Auto:
         reason = "The same with the user's own biases: a steady estimate, and one that is quick to move."
         k.feature(
             reason, "additive", name="steady", keys=keys + self.facts, alpha=20, drift=0, biases=len(self.facts) < 10
+        )
+        keys = [
+            *k.items,
+            *self.traits[:2],
+            *([name, who] for name in [*k.items, *self.groups[:1]] for who in self.kinds),
+        ]
+        reason = "What that estimate misses for an item, or for a kind of user."
+        k.feature(
+            reason, "target_mean", name="misses", of="steady.residual", keys=keys if self.traits else [], alpha=30
         )
         quick = {"drift": 0.01} if k.clock.has_order else {"alpha": 3, "drift": 0}
         k.feature("", "additive", name="quick", keys=[*self.close, *self.shared, *self.facts], biases=False, **quick)
@@ -155,6 +165,10 @@ class _Auto:
             + " They learn from the latest rows; history stays whole." * bool(rows)
         )
         k.model(reason, "lightgbm", **shared, params=params | {"feature_fraction": 0.3})
+        few = [*self.groups[:1], *self.facts[:2], *self.facts[-1:]] if has_machine and not k.clock.has_order else []
+        few = [name for name in dict.fromkeys(few) if name.startswith("buckets.") or k.count_of(name) <= 60]
+        if k.feature("Small categories, for the net.", "one_hot", name="levels", keys=few):
+            shared |= {"use": [*declared, "levels"]}
         k.model("A small net, which errs differently.", "net", **shared)
         if has_machine:
             reason = "Factors for users, items and all else, by Gibbs sampling."
@@ -168,7 +182,7 @@ class _Auto:
         )
         keys += [key for name in self.numbers if (key := f"buckets.{name}") not in keys]
         keys += k.with_user(self.groups[:1] if not k.clock.has_order else [])
-        use = ["one_hot"] * k.feature("Sparse inputs for the factorization machine.", "one_hot", keys=keys)
+        use = ["ids"] * k.feature("Sparse inputs for the factorization machine.", "one_hot", name="ids", keys=keys)
         use += ["scale"] * k.feature(
             "",
             "scale",

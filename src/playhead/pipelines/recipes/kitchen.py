@@ -72,6 +72,10 @@ class Kitchen:
         pairs = combine([self.log.users, self.log.ids(self.data.item)])
         return bool(np.count_nonzero(np.bincount(pairs.codes)) < 0.998 * len(self.log))
 
+    def count_of(self, name: str) -> int:
+        """How many values a column has."""
+        return next(column.profile.distinct for column in self.survey.columns if column.name == name)
+
     def of_kind(self, kind: Kind) -> list[Described]:
         return [column for column in self.survey.columns if column.profile.kind == kind]
 
@@ -81,12 +85,13 @@ class Kitchen:
         ids = [column.profile for column in self.of_kind("id") if not column.about]
         return [profile.name for profile in ids if determines(profile.codes, self.survey.user_codes)]
 
-    def keys(self, *about: str, most: int) -> list[str]:
+    def keys(self, *about: str, most: int, most_values: float = np.inf) -> list[str]:
         """Categories about the user, the item, both, or the event: the finest first, and no near twins."""
         options = [c.profile for c in self.survey.columns if c.about == set(about) and c.name not in self.sessions]
         options = [
             p for p in options if p.entropy > 0.2 and (p.kind in ("id", "tags") or (p.is_category and p.distinct < 100))
         ]
+        options = [profile for profile in options if profile.distinct <= most_values]
         chosen = [self.survey.profiles[name] for name in self.items]
         for profile in sorted(options, key=lambda profile: -profile.entropy):
             if len(chosen) < most + len(self.items) and not any(profile.is_twin_of(other) for other in chosen):
