@@ -20,7 +20,7 @@ FEATURES = [
     {"kind": "since", "keys": "user"},
 ]
 FRAME = sample_log(60)[["user", "item", "duration", "time", "played", "label"]].replace("song 1", "café, 1")
-FRAME = FRAME.assign(duration=FRAME["duration"] + 0.25)
+FRAME = FRAME.assign(duration=FRAME["duration"] + 1000.25)
 CLEAN = FRAME.to_csv(index=False)
 TIMES = pd.to_datetime(FRAME["time"], unit="s")
 
@@ -48,6 +48,8 @@ TEXTS = {
     "header case and spacing": CLEAN.replace("user,item", " USER , Item", 1),
     "spaces after commas": CLEAN.replace(",", ", ").replace("café,  1", "café, 1"),
     "trailing commas": CLEAN.replace("\n", ",\n").replace("label,", "label", 1),
+    "groups of thousands": FRAME.assign(duration=FRAME["duration"].map("{:,.2f}".format)).to_csv(index=False),
+    "decomposed accents": CLEAN.replace("café, 1", "cafe\u0301,\xa01", 3),
     "spelt blanks": FRAME.to_csv(index=False, na_rep="N/A"),
     "booleans": FRAME.assign(label=FRAME["label"].map({0: "FALSE", 1: "yes"})).to_csv(index=False),
     "written dates": FRAME.assign(time=TIMES.dt.strftime("%d %b %Y %I:%M:%S %p")).to_csv(index=False),
@@ -242,3 +244,16 @@ def test_rows_to_predict_may_be_a_series_a_dict_or_columns():
     for rows in (FRAME[:2].to_dict("list"), FRAME[:2].to_dict("records"), FRAME.iloc[0], FRAME.iloc[0].to_dict()):
         assert run.predict(rows)["label"].tolist() in (expected["label"].tolist(), expected["label"].tolist()[:1])
     assert len(run.predict(FRAME[:2].to_dict("list"))) == 2
+
+
+def test_a_spreadsheets_serial_days_are_asked_about_and_then_read():
+    serial = FRAME.assign(time=FRAME["time"] / 86400 + 25569)
+    with pytest.raises(InputError, match="time: spreadsheet"):
+        features_of(serial)
+    pd.testing.assert_frame_equal(features_of(serial, formats={"time": "spreadsheet"}), features_of(FRAME))
+
+
+@pytest.mark.parametrize("cells", [["$1.50", "$2"], ["1", "#DIV/0!"], ["1.5", "about 2"]])
+def test_numbers_that_cannot_be_read_do_not_turn_into_a_category(cells):
+    with pytest.raises(InputError, match="is not a number"):
+        featurize(pd.DataFrame({"user": 1, "label": 0, "x": cells}), [{"kind": "columns", "names": "x"}])

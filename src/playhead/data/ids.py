@@ -1,10 +1,11 @@
 """Ids: one spelling for each, then one integer. Code 0 is the missing id."""
 
 import re
+import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
-from typing import Self
+from typing import Literal, Self
 
 import numpy as np
 import pyarrow as pa
@@ -55,10 +56,17 @@ def spell(values: pa.Array) -> pa.Array:
         whole = (numbers == np.floor(numbers)) & (np.abs(numbers) < 2.0**63)
         integers = pa.array(np.where(whole, numbers, 0).astype(np.int64)).cast(pa.string())
         return pc.if_else(np.isnan(numbers), NO_TEXT, pc.if_else(whole, integers, values.cast(pa.string())))
-    text = pc.utf8_trim_whitespace(values.cast(pa.string()))
+    text = pc.utf8_trim_whitespace(normalised(values.cast(pa.string()), "NFC"))
     text = pc.replace_substring_regex(text, r"^(0|-?[1-9]\d*)\.0$", r"\1")
     is_boolean = pc.is_in(text, pa.array(["True", "TRUE", "False", "FALSE"]))
     return pc.if_else(pc.equal(text, ""), NO_TEXT, pc.if_else(is_boolean, pc.ascii_lower(text), text))
+
+
+def normalised(texts: pa.Array, form: Literal["NFC", "NFKC"]) -> pa.Array:
+    """With one encoding for what looks the same: accents, and spaces that do not break."""
+    if pc.all(pc.string_is_ascii(texts)).as_py() is not False:
+        return texts
+    return pa.array([text and unicodedata.normalize(form, text).replace("\xa0", " ") for text in texts.to_pylist()])
 
 
 def spell_rows(columns: Sequence[pa.Array], strict: bool = False) -> tuple[Array, pa.Array]:

@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from playhead.base.arrays import Array, gather
 from playhead.base.errors import InputError
-from playhead.data.ids import NO_TEXT, distinct, spell
+from playhead.data.ids import NO_TEXT, distinct, normalised, spell
 from playhead.data.tables import Cells
 
 MISSING = ["", "na", "n/a", "#n/a", "nan", "null", "none", "<na>", "nat", "\\n", "-", "?", "."]
@@ -39,7 +39,10 @@ def parse(values: pa.Array, decimal: str | None = None) -> tuple[Array, Array]:
         with contextlib.suppress(pa.ArrowInvalid):
             return values.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False), np.zeros(len(values), bool)
     places, text = distinct(values)
-    text = pc.utf8_lower(tidy(text))
+    text = pc.utf8_lower(tidy(normalised(text.cast(pa.string()), "NFKC")))
+    for group, mark in (("[ ']", r"([.,]\d+)?"), (",", r"\.\d+"), (r"\.", r",\d+")):  # groups that can be nothing else
+        grouped = pc.match_substring_regex(text, rf"^[+-]?[1-9]\d{{0,2}}({group}\d{{3}})+{mark}$")
+        text = pc.if_else(grouped, pc.replace_substring(pc.replace_substring_regex(text, group, ""), ",", "."), text)
     if decimal:
         group = "," if decimal == "." else "."
         grouped = pc.match_substring_regex(text, rf"^[+-]?[1-9]\d{{0,2}}(\{group}\d{{3}})+(\{decimal}\d*)?$")
@@ -77,7 +80,10 @@ def type_of(cells: Cells, decimal: str | None = None) -> Type:
             return "number"
         if _all_match(texts, rf"(?i)({DATE})(,?[ T]\d.*)?"):
             return "date"
-        return "dirty" if bad.sum() <= max(1, len(filled) / 1000) and len(filled) >= 5 else "text"
+        is_stray = bad.sum() <= max(1, len(filled) / 1000) and len(filled) >= 5
+        is_stray |= bad.sum() <= len(filled) and (filled % 1 > 0).any()
+        has_unit = _all_match(texts, r"#[A-Z/0]+[!?]|-?[$€£¥]\s?-?[\d.,]+|-?[\d.,]+\s?[$€£¥%]")
+        return "dirty" if is_stray or has_unit else "text"
     if pa.types.is_string(cells.values.type) and pc.any(pc.match_substring_regex(cells.values, r"^0\d+$")).as_py():
         return "text"
     return "integer" if (filled == np.floor(filled)).all() and (np.abs(filled) < 2.0**63).all() else "number"

@@ -40,6 +40,8 @@ class Profile:
     numbers: Array
     """The number or the instant, in seconds, of each code. NaN where it is neither."""
     is_text: bool
+    is_dirty: bool
+    """Numbers, some of which cannot be read."""
 
     @classmethod
     def of(cls, cells: Cells) -> Self:
@@ -61,7 +63,7 @@ class Profile:
                 numbers, kind = (numbers * np.nan, "date") if written == "date" else (numbers, kind)
         elif written == "dirty" and parse(values.labels)[1].any():
             kind = "id"
-        return cls(cells.name, kind, codes, values, numbers, written in ("text", "dirty"))
+        return cls(cells.name, kind, codes, values, numbers, written in ("text", "dirty"), written == "dirty")
 
     @property
     def distinct(self) -> int:

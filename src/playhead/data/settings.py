@@ -73,7 +73,7 @@ class Data(Settings):
     positive: str | None = None
     """The target's value that counts as 1, where its two values do not tell."""
     formats: dict[str, str] = Field(default_factory=dict)
-    """By column, how its times are written: `s`, `ms`, `us`, `ns`, or a `strptime` pattern."""
+    """By column, how its times are written: `s`, `ms`, `us`, `ns`, `spreadsheet`, or a `strptime` pattern."""
     decimal: Literal[".", ","] | None = None
     columns: Names = ()
     """The names, for files without a header."""

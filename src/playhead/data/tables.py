@@ -69,7 +69,7 @@ class Table:
         return Cells(name, _plain(values), self.source, self.place)
 
     def lacks(self, name: str, path: str, others: list[str] | None = None) -> InputError:
-        remedy = nearest(name, [*self.names, *(others or ())])
+        remedy = nearest(name, [other for other in [*self.names, *(others or ())] if other != name])
         if any(re.fullmatch(r"-?[\d.]+", found) for found in self.names):
             remedy = "Its first line looks like a row. If it has no header, list its names under `columns`."
         return InputError(f"{path}{': ' if path else ''}{self.source} has no column {name!r}. {remedy}")

@@ -16,7 +16,7 @@ from playhead.data.ids import distinct, spell
 from playhead.data.numbers import parse, tidy
 from playhead.data.tables import Cells
 
-ISO = "ISO8601"
+ISO, SPREADSHEET = "ISO8601", "spreadsheet"
 LATEST = 9.2e9
 """Seconds either side of 1970 that 64 bits of nanoseconds can hold."""
 
@@ -29,6 +29,13 @@ def find_format(cells: Cells, earlier: str | None = None) -> str:
     numbers, bad = parse(sample)
     numbers = numbers[~np.isnan(numbers)]
     if len(numbers) >= bad.sum():
+        if len(numbers) and earlier not in UNITS and 25_569 < numbers.min() <= numbers.max() < 60_000:
+            if earlier == SPREADSHEET:
+                return earlier
+            raise InputError(
+                f"{cells.source}: {cells.name} has numbers like {numbers[0]:g}, which could be a spreadsheet's days or "
+                f"plain seconds. Set data.formats to {{{cells.name}: {SPREADSHEET}}} or {{{cells.name}: s}}."
+            )
         return _find_unit(numbers, earlier)
     texts = pd.Series(tidy(pc.unique(cells.values)).drop_null().to_pylist())
     if re.match(r"\d{4}-\d\d?(-|$)", texts[0]):
@@ -104,6 +111,9 @@ def _read(cells: Cells, written: str) -> tuple[Array, int, Array]:
             return _counts(values if values.type == pa.int64() else values.cast(pa.int64()), UNITS[written])
         numbers, bad = parse(values)
         whole, scale, missing = np.nan_to_num(numbers), UNITS[written], np.isnan(numbers)
+    elif written == SPREADSHEET:  # days since 30 December 1899, to the second
+        numbers, bad = parse(values)
+        whole, scale, missing = np.nan_to_num(np.round((numbers - 25_569) * 86_400)), SECOND, np.isnan(numbers)
     else:
         places, texts = distinct(values)
         texts = tidy(spell(texts))

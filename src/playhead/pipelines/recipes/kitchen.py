@@ -100,7 +100,7 @@ class Kitchen:
 
     def plain_columns(self) -> list[str]:
         """Those that trees can take as they are."""
-        profiles = [column.profile for column in self.survey.columns]
+        profiles = [column.profile for column in self.survey.columns if not column.profile.is_dirty]
         return [p.name for p in profiles if p.kind == "number" or (p.kind == "id" and p.distinct <= 100)]
 
     @cached_property
