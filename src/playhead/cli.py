@@ -53,7 +53,7 @@ def _show_scores(results: Any, as_json: bool) -> None:
 def _show_board(frame: Any, as_json: bool) -> None:
     from playhead.reporting.board import as_grid
 
-    _show("", frame, as_json) if as_json else as_grid(frame, narrow=True).show()
+    _show("", frame, as_json) if as_json else as_grid(frame).show()
 
 
 def _newer(joins: list[str] | None) -> Any:

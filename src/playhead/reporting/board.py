@@ -13,7 +13,7 @@ from playhead.reporting.results import MEMBER, Results, truth_in
 from playhead.validation.metrics import METRICS
 from playhead.validation.paired import advantage
 
-MOST_CHANGES = 8
+MOST_CHANGES = 6
 
 
 def board(entries: list[Results], by: str, metric: str | None = None) -> pd.DataFrame:
@@ -24,7 +24,7 @@ def board(entries: list[Results], by: str, metric: str | None = None) -> pd.Data
             pd.util.hash_pandas_object(_rows(entry, by)[["user", "label", "weight"]], index=False).values
         )
         groups.setdefault((digest.hexdigest(), str(is_live), metric or entry.metrics["metric"]), []).append(entry)
-    lines, notes = [], ["`behind` is the gap to the best, and `margin` half its 95% interval, with users resampled."]
+    lines, notes = [], ["Behind is the gap to the best. Margin is half its 95% interval, with users resampled."]
     for number, ((*_, name), group) in enumerate(groups.items(), 1):
         ranked = sorted(group, key=lambda entry: -METRICS[name].sign * _score(name, _rows(entry, by)))
         lines += [{"group": number if len(groups) > 1 else None} | line for line in _lines(ranked, by, name)]
@@ -39,13 +39,12 @@ def board(entries: list[Results], by: str, metric: str | None = None) -> pd.Data
     return frame
 
 
-def as_grid(frame: pd.DataFrame, narrow: bool = False) -> Grid:
-    """For people: each model under its run and, where room is short, the changes below the table."""
+def as_grid(frame: pd.DataFrame) -> Grid:
+    """For people: each model under its run and the changes below the table."""
     is_member, notes, metrics = frame["model"] != "", frame.attrs["notes"], frame["metric"].unique()
     shown = frame.assign(run=frame["run"].mask(is_member, "· " + frame["model"])).drop(columns="model")
     shown = shown.drop(columns="metric") if len(metrics) == 1 else shown
-    if narrow:
-        notes = [f"{run}: {what}" for run, what in zip(frame["run"], shown.pop("changes"), strict=True) if what] + notes
+    notes = [f"{run}: {what}" for run, what in zip(frame["run"], shown.pop("changes"), strict=True) if what] + notes
     return Grid(f"Leaderboard, by {' or '.join(metrics)}", shown, notes)
 
 
@@ -109,7 +108,11 @@ def changes(before: dict[str, Any], after: dict[str, Any]) -> str:
     found = sorted(_differences("", _by_name(before), _by_name(after)), key=lambda change: " with" in change)
     for start in ("with features.", "without features.", "with models.", "without models."):
         if names := [change.removeprefix(start) for change in found if change.startswith(start) and ":" not in change]:
-            found = [f"{start[:-1]} {', '.join(names)}", *(c for c in found if not c.startswith(start) or ":" in c)]
+            names = list(dict.fromkeys(name.split(" #")[0] for name in names))
+            listed = ", ".join(names[:MOST_CHANGES]) + f" and {len(names) - MOST_CHANGES} more" * (
+                len(names) > MOST_CHANGES
+            )
+            found = [f"{start[:-1]} {listed}", *(c for c in found if not c.startswith(start) or ":" in c)]
     return "; ".join(found[:MOST_CHANGES] + [f"and {len(found) - MOST_CHANGES} more"] * (len(found) > MOST_CHANGES))
 
 

@@ -53,7 +53,7 @@ class Results:
         read = self.record["read"]
         parts = [
             f"Read {read['rows']:,} rows of {read['users']:,} users"
-            + (", from {} to {}".format(*read["times"]) if read["times"] else "")
+            + (", from {:.10} to {:.10}".format(*read["times"]) if read["times"] else "")
         ]
         parts += [f"{read['duplicates']:,} repeat another"] * bool(read["duplicates"])
         parts += [f"{blank:,} have no label"] if (blank := read["blanks"].get(self.config["data"]["target"])) else []

@@ -172,7 +172,7 @@ class _Auto:
         k.model("A small net, which errs differently.", "net", **shared)
         if has_machine:
             reason = "Factors for users, items and all else, by Gibbs sampling."
-            k.model(reason, "bayesian_fm", factors=8, sweeps=60, use=sparse)
+            k.model(reason, "bayesian_fm", factors=8, sweeps=40, use=sparse)
         k.draft.put("blend", "weights", "Fitted on some validation rows, and scored on the others.")
 
     def _sparse_inputs(self) -> list[str]:
