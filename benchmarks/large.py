@@ -14,14 +14,27 @@ from common import ROLES, header, measure, playhead, row, simulated
 
 
 def deezer(folder):
-    train, test, config = folder / "train.parquet", folder / "test.parquet", folder / "deezer.yaml"
-    pandas = measure(sys.executable, Path(__file__).with_name("features.py"), "--contend", "pandas_time", train, "cold")
+    train, test, config = folder / "train.csv", folder / "test.csv", folder / "deezer.yaml"
+    simulate = playhead("simulate", "--rows", folder.name, "--out", folder, "--force")
+    pandas = measure(
+        sys.executable,
+        Path(__file__).with_name("features.py"),
+        "--contend",
+        "pandas_time",
+        folder / "train.parquet",
+        "cold",
+    )
     init = playhead(
         "init", train, "--test", test, "--target", "is_listened", "--recipe", "deezer", "--out", config, "--force"
     )
     seconds, memory, said = playhead("train", config, "--out", folder / "deezer", "--force", "--json")
     header("the Deezer recipe", "seconds", "ratio to pandas' 20 keys", "peak GiB")
-    for name, (own, peak) in {"pandas": pandas[:2], "init": init[:2], "train": (seconds, memory)}.items():
+    for name, (own, peak) in {
+        "pandas": pandas[:2],
+        "simulate": simulate[:2],
+        "init": init[:2],
+        "train": (seconds, memory),
+    }.items():
         row(name, own, own / pandas[0], peak)
     print("\nStages:", json.loads(said)["stages"])
 

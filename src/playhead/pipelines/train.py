@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from playhead.base.errors import InputError
 from playhead.base.files import PathLike
@@ -53,6 +54,7 @@ def read_history(config: Config) -> tuple[History, Reader, list[str]]:
     config, notes = mirrored(config)
     reader = Reader.open(config.data, config.needs())
     log = reader.training_log(reader.table(config.data.train))
+    pa.default_memory_pool().release_unused()
     return History.of(_with_metric(config, log), log), reader, notes
 
 
