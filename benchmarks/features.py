@@ -98,13 +98,15 @@ def playhead_peel(log):
 
     from playhead.data.reader import Reader
     from playhead.features.scene import Learnt
+    from playhead.history.timeline import Timeline
     from playhead.pipelines.config import load_config
     from playhead.pipelines.history import History, features_of
 
     config = load_config({"data": ROLES | {"train": log}, "clock": "peel", "features": FEATURES})
     reader = Reader.open(config.data, config.needs())
     history = History.of(config, reader.training_log(reader.table(log)))
-    return features_of(config, history.timeline(), Learnt(), np.flatnonzero(history.ticks.events >= -ROUNDS)).frame()
+    timeline = Timeline.of(config.the_clock, history.log, history.ticks, by_content=False)
+    return features_of(config, timeline, Learnt(), np.flatnonzero(history.ticks.events >= -ROUNDS)).frame()
 
 
 def pandas_peel(log):
@@ -175,7 +177,8 @@ def main():
         whole, memory, said = measure(sys.executable, __file__, "--contend", name, path, small)
         return whole, memory, *json.loads(said)
 
-    run("playhead_time", small)
+    for name in ("playhead_time", "playhead_peel"):  # so that nothing is left to compile
+        run(name, path)
     header("time clock", "seconds", "ratio", "with start-up", "ratio", "peak GiB")
     found = {}
     for tool in options.tools.split(","):

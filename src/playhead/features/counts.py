@@ -9,6 +9,7 @@ from playhead.base.arrays import Array, kernel
 from playhead.base.prefetch import prefetch_key
 from playhead.base.settings import Duration
 from playhead.data.ids import Ids
+from playhead.data.log import Log
 from playhead.data.settings import Data
 from playhead.features.generator import GENERATORS, Keyed, Part, Statistic, feature_name, require_order
 from playhead.features.scene import Scene, Stream, View
@@ -26,6 +27,9 @@ class Count(Statistic):
     def check(self, data: Data, clock: Clock) -> None:
         if self.span:
             self.require_gaps(data, clock)
+
+    def minds_ties(self, log: Log) -> bool:
+        return False
 
     def options(self) -> list[str]:
         return [f"last {self.span}"] if self.span else []

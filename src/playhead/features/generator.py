@@ -14,6 +14,7 @@ from playhead.base.arrays import Array, Arrays
 from playhead.base.errors import InputError
 from playhead.base.settings import Names, Registry, Settings, as_list, wrong
 from playhead.data.ids import Ids
+from playhead.data.log import Log
 from playhead.data.settings import Data, Need
 from playhead.history.clocks import Clock
 
@@ -58,6 +59,10 @@ class Generator(Settings):
 
     def check(self, data: Data, clock: Clock) -> None:
         """Raise InputError if it cannot work with these roles and this clock."""
+
+    def minds_ties(self, log: Log) -> bool:
+        """Whether the order in which rows of one time fold in could change a feature, if only by rounding."""
+        return True
 
     def load(self) -> None:
         """Import the libraries that `fit` needs, so that their own thread pools can be held to one thread."""

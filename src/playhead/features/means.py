@@ -9,6 +9,7 @@ from playhead.base.arrays import Array, kernel
 from playhead.base.prefetch import prefetch_key
 from playhead.base.settings import Duration, Extent, seconds
 from playhead.data.ids import Ids
+from playhead.data.log import Log
 from playhead.data.settings import Data
 from playhead.features.generator import GENERATORS, ValueStatistic, require_order
 from playhead.features.scene import View
@@ -30,6 +31,9 @@ class TargetMean(ValueStatistic):
     def check(self, data: Data, clock: Clock) -> None:
         if self.span:
             self.require_gaps(data, clock)
+
+    def minds_ties(self, log: Log) -> bool:
+        return bool(self.of) or not log.is_classification
 
     def options(self) -> list[str]:
         return super().options() + ([f"last {self.span}"] if self.span else [])

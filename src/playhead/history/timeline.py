@@ -25,7 +25,9 @@ class Timeline:
     """Rows with an origin from here on are rows to predict."""
 
     @classmethod
-    def of(cls, clock: Clock, log: Log, ticks: Ticks, later: tuple[Log, Ticks] | None = None) -> Self:
+    def of(
+        cls, clock: Clock, log: Log, ticks: Ticks, later: tuple[Log, Ticks] | None = None, by_content: bool = True
+    ) -> Self:
         """Sort by tick, then time, then content. Labels come last, so that they cannot move an unlike event."""
         first_later = len(log)
         if later is not None:
@@ -35,7 +37,7 @@ class Timeline:
         else:
             times = [log.when] if log.data.time and log.when is not ticks.events else []
             by_place = clock.kind == "peel" and not log.data.time
-            ties = [log.when] if by_place else in_parallel(log.content, [False, True])
+            ties = [log.when] if by_place else in_parallel(log.content, [False, True] * by_content)
             origin = sort_rows(ticks.events, *times, *ties)
         log = log.take(origin)
         return cls(clock, log, ticks.map(lambda values: gather(values, origin)), origin, first_later)

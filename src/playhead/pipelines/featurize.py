@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from playhead.base.errors import InputError
 from playhead.base.files import PathLike
@@ -12,6 +13,7 @@ from playhead.data.reader import Reader
 from playhead.data.sources import check_writable, write_table
 from playhead.features import engine
 from playhead.features.scene import Learnt
+from playhead.history.timeline import Timeline
 from playhead.pipelines.config import ConfigLike, load_config
 from playhead.pipelines.history import History, features_of
 from playhead.pipelines.mirror import mirrored
@@ -40,16 +42,19 @@ def featurize(
             config, notes = mirrored(config.model_copy(update={"post": (), "models": ()}))
             reader = Reader.open(config.data, config.needs())
             history = History.of(config, reader.training_log(reader.table(config.data.train)))
+            pa.default_memory_pool().release_unused()
         for note in notes:
             logger.info("%s", note)
         with stage("features"):
             plan = config.plan()
-            timeline = history.timeline() if plan.learners or not wants_test else None
-            learnt = engine.fit(plan, timeline) if timeline else Learnt()
-            if wants_test or timeline is None:
+            if wants_test:
+                learnt = engine.fit(plan, history.timeline()) if plan.learners else Learnt()
                 features = history.features(learnt, reader.later_log(reader.table(config.data.test), history.log))
             else:
-                features = features_of(config, timeline, learnt, np.arange(len(history.log)))
+                minds_ties = any(generator.minds_ties(history.log) for generator in config.features)
+                timeline = Timeline.of(config.the_clock, history.log, history.ticks, by_content=minds_ties)
+                del history
+                features = features_of(config, timeline, engine.fit(plan, timeline), np.arange(len(timeline.log)))
             frame = features.frame()
     if out is not None:
         with stage("writing"):

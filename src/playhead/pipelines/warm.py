@@ -29,7 +29,7 @@ from playhead.history.timeline import Timeline
 from playhead.pipelines.history import History
 from playhead.pipelines.run import Run
 
-KEPT, BATCH = 16, 48
+KEPT, BATCH = 16, 112
 """The newest rows that stay in the tail, and how many more it gathers before they are folded in for good."""
 
 
