@@ -4,7 +4,6 @@ python benchmarks/deezer_steps.py RUN
 """
 
 import sys
-from dataclasses import replace
 
 from common import header, row
 
@@ -41,7 +40,7 @@ show("the second window", whole, mean_of("1-6"))
 show("the converted target", whole, mean_of("label"))
 for family, labels in FAMILIES.items():
     kept = [path for path, generator in config.generators().items() if generator.label not in labels]
-    without = replace(trial, train=trial.train.take(None, kept), validation=trial.validation.take(None, kept))
+    without = trial.with_only(kept)
     show(family, whole, without.predict(without.fit(stage))[1])
 
 # Triples are costly, so they are tried on the first model alone.

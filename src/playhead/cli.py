@@ -12,7 +12,7 @@ import typer
 from typer import Argument, Option
 
 import playhead
-from playhead.base.errors import InputError
+from playhead.base.errors import InputError, printable
 
 app = typer.Typer(
     help="Leak-free behavioural features and models for logs of who did what, when. Start with `playhead demo`.",
@@ -53,7 +53,10 @@ def _show_scores(results: Any, as_json: bool) -> None:
 def _show_board(frame: Any, as_json: bool) -> None:
     from playhead.reporting.board import as_grid
 
-    _show("", frame, as_json) if as_json else as_grid(frame).show()
+    if as_json:
+        _show("", frame, as_json)
+    else:
+        as_grid(frame).show()
 
 
 def _newer(joins: list[str] | None) -> Any:
@@ -267,8 +270,6 @@ def schema() -> None:
 
 
 def main() -> None:
-    from playhead.base.errors import printable
-
     class Formatter(logging.Formatter):
         def format(self, record: logging.LogRecord) -> str:
             return "Warning: " * (record.levelno >= logging.WARNING) + printable(record.getMessage())

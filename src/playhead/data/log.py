@@ -72,6 +72,11 @@ class Log:
         return self.arrays.get("weight")
 
     @property
+    def has_events(self) -> bool:
+        """As against row ids and late answers alone."""
+        return f"id:{self.data.user_column}" in self.arrays
+
+    @property
     def event_arrays(self) -> list[str]:
         """Those that say who did what, when."""
         return [name for name in ("time", f"id:{self.data.user_column}", f"id:{self.data.item}") if name in self.arrays]

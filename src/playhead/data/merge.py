@@ -23,7 +23,7 @@ def merge(history: Log, rows: Log, source: str, by_content: bool) -> Merged:
 
     `rows` may hold ids and answers alone. Each must then be known.
     """
-    is_whole, known = rows.arrays.keys() == history.arrays.keys(), np.full(len(rows), -1)
+    is_whole, known = rows.has_events, np.full(len(rows), -1)
     ids = rows.arrays.get("row", np.zeros(len(rows), np.uint64))
     if ids.any():
         near = rows_where(np.isin(history.arrays["row"], ids[ids > 0]))

@@ -16,8 +16,7 @@ from playhead.data.reader import Reader
 from playhead.data.sources import read_table
 from playhead.features import engine
 from playhead.pipelines.config import load_config
-from playhead.pipelines.history import History, features_of
-from playhead.pipelines.mirror import mirrored
+from playhead.pipelines.history import History, features_of, open_history
 
 LABEL = "(label)"
 
@@ -30,9 +29,7 @@ def _read(rows: Any, labels: Any, data: Mapping[str, Any], **sections: Any) -> t
         LABEL, pa.nulls(len(table)) if labels is None else pa.array(np.asarray(labels), from_pandas=True)
     )
     given = {name: value for name, value in sections.items() if value is not None}
-    config = mirrored(load_config({"data": {**data, "train": arrow, "target": LABEL}, **given}))[0]
-    reader = Reader.open(config.data, config.needs())
-    return History.of(config, reader.training_log(reader.table(arrow))), reader
+    return open_history(load_config({"data": {**data, "train": arrow, "target": LABEL}, **given}))[:2]
 
 
 class Featurizer(TransformerMixin, BaseEstimator):  # type: ignore[misc]

@@ -4,19 +4,16 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 
 from playhead.base.errors import InputError
 from playhead.base.files import PathLike
 from playhead.base.work import Stopwatch, logger, thread_limit
-from playhead.data.reader import Reader
 from playhead.data.sources import check_writable, write_table
 from playhead.features import engine
 from playhead.features.scene import Learnt
 from playhead.history.timeline import Timeline
 from playhead.pipelines.config import ConfigLike, load_config
-from playhead.pipelines.history import History, features_of
-from playhead.pipelines.mirror import mirrored
+from playhead.pipelines.history import features_of, open_history
 
 
 def featurize(
@@ -39,10 +36,8 @@ def featurize(
         check_writable(out, config.data.sources)
     with thread_limit(config.threads):
         with stage("reading"):
-            config, notes = mirrored(config.model_copy(update={"post": (), "models": ()}))
-            reader = Reader.open(config.data, config.needs())
-            history = History.of(config, reader.training_log(reader.table(config.data.train)))
-            pa.default_memory_pool().release_unused()
+            history, reader, notes = open_history(config.model_copy(update={"post": (), "models": ()}))
+            config = history.config
         for note in notes:
             logger.info("%s", note)
         with stage("features"):

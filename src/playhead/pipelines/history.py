@@ -4,15 +4,18 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
+import pyarrow as pa
 
 from playhead.base.arrays import Array
 from playhead.data.log import Log
+from playhead.data.reader import Reader
 from playhead.features import engine
 from playhead.features.scene import Learnt, Scene
 from playhead.features.table import Features
 from playhead.history.clocks import Ticks
 from playhead.history.timeline import Timeline
 from playhead.pipelines.config import Config
+from playhead.pipelines.mirror import mirrored
 
 
 @dataclass(frozen=True)
@@ -38,6 +41,15 @@ class History:
         """The features of rows to predict, in their order."""
         timeline = self.timeline(later, live)
         return features_of(self.config, timeline, learnt, len(self.log) + np.arange(len(later)), live)
+
+
+def open_history(config: Config) -> tuple[History, Reader, list[str]]:
+    """The training file under the config with its clock and validation filled in; and notes on those."""
+    config, notes = mirrored(config)
+    reader = Reader.open(config.data, config.needs())
+    log = reader.training_log(reader.table(config.data.train))
+    pa.default_memory_pool().release_unused()
+    return History.of(config, log), reader, notes
 
 
 def features_of(config: Config, timeline: Timeline, learnt: Learnt, rows: Array, live: bool = False) -> Features:

@@ -157,7 +157,7 @@ class Inspection:
                 for path, g in config.plan().generators.items()
                 if g.label != label or path not in config.generators()
             ]
-            without = replace(trial, train=trial.train.take(None, kept), validation=trial.validation.take(None, kept))
+            without = trial.with_only(kept)
             if count := len(trial.validation.all) - len(without.validation.all):
                 try:
                     with Stopwatch()(f"without {label}"):

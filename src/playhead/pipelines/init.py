@@ -101,10 +101,7 @@ def init(
 
 
 def _mirror(found: Survey, data: Data, clock: str | None, recipe: str) -> Mirror:
-    has_test = found.test is not None and len(found.test) > 0
-    mirror = (
-        mirror_test(data, found.train, found.test) if found.test and has_test else mirror_log(data, found.train, clock)
-    )
+    mirror = mirror_test(data, found.train, found.test) if found.test else mirror_log(data, found.train, clock)
     chooser = "--clock"
     if not clock and recipe == "deezer" and mirror.validation["kind"] == "last_n":
         clock, chooser = "peel", "The recipe"

@@ -1,11 +1,11 @@
 """`train`: validate, refit, save."""
 
 import time
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
 from playhead.base.errors import InputError
 from playhead.base.files import PathLike
@@ -16,8 +16,7 @@ from playhead.models.blends import fit_blend
 from playhead.pipelines import record, store
 from playhead.pipelines.config import Config, ConfigLike, load_config
 from playhead.pipelines.ensemble import Ensemble, training_rows
-from playhead.pipelines.history import History, features_of
-from playhead.pipelines.mirror import mirrored
+from playhead.pipelines.history import History, features_of, open_history
 from playhead.pipelines.run import Run
 from playhead.pipelines.trial import Trial
 from playhead.reporting.results import Results, scored_rows
@@ -50,12 +49,9 @@ def train(
 
 
 def read_history(config: Config) -> tuple[History, Reader, list[str]]:
-    """The training file under the config with its clock, validation and metric filled in; and notes on those."""
-    config, notes = mirrored(config)
-    reader = Reader.open(config.data, config.needs())
-    log = reader.training_log(reader.table(config.data.train))
-    pa.default_memory_pool().release_unused()
-    return History.of(_with_metric(config, log), log), reader, notes
+    """As `open_history`, with the metric filled in too."""
+    history, reader, notes = open_history(config)
+    return replace(history, config=_with_metric(history.config, history.log)), reader, notes
 
 
 def _train(config: Config, stage: Stopwatch) -> Run:

@@ -1,7 +1,8 @@
 """Validation: hold rows out, fit on the rest, and score them as rows to predict."""
 
+from collections.abc import Collection
 from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
 
@@ -78,6 +79,10 @@ class Trial:
                 f"validation: {metric} has no value on its {len(predictions)} rows: {problem}. Hold out more."
             )
         return value
+
+    def with_only(self, generators: Collection[str]) -> Self:
+        """With the features of these generators alone, given by their paths."""
+        return replace(self, train=self.train.take(None, generators), validation=self.validation.take(None, generators))
 
     def fit(self, stage: Stopwatch) -> Ensemble:
         return Ensemble.fit(self.past, self.train, self.train_rows, self.chosen, stage)

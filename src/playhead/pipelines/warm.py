@@ -72,7 +72,7 @@ class Warm:
                 if len(merged.log) > self._size or len(merged.filled):
                     self._replace_history(merged.log)
                 return
-            is_news = rows.arrays.keys() == self._rows.arrays.keys() and not np.any(rows.arrays.get("row", 0))
+            is_news = rows.has_events and not np.any(rows.arrays.get("row", 0))
             is_news = is_news and (not by_content or rows.when.min() > self._latest_time)
             merged_rows = rows if is_news else merge(self._rows.take(self._tail), rows, table.source, by_content).log
             self._write(merged_rows, self._tail[: 0 if is_news else None])
@@ -144,7 +144,7 @@ class Warm:
 
     def _absorbed(self, rows: Log) -> Log:
         """The first whole rows bring the columns of any newer side table."""
-        if rows.arrays.keys() == self._rows.arrays.keys() and any(side.is_new for side in self._reader.sides):
+        if rows.has_events and any(side.is_new for side in self._reader.sides):
             self._rows, self._reader = replace(self._rows, sides=rows.sides), self._reader.settled()
         return rows
 
@@ -155,7 +155,7 @@ class Warm:
 
     def _fits_tail(self, rows: Log) -> bool:
         assert self._memory
-        ids, is_whole = rows.arrays.get("row"), rows.arrays.keys() == self._rows.arrays.keys()
+        ids, is_whole = rows.arrays.get("row"), rows.has_events
         if ids is not None and ids.any():
             outside = ids[(ids > 0) & ~np.isin(ids, self._rows.arrays["row"][self._tail])].tolist()
             if outside and (not is_whole or not self._known_ids.isdisjoint(outside)):

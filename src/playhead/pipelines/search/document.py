@@ -46,9 +46,10 @@ class Document:
         """Entries that stay as they were keep their comments."""
         edited = copy.copy(self.sections)
         for name, value in sections.items():
-            before = self.sections.get(name)
-            if isinstance(before, CommentedSeq) and isinstance(value, list):
-                edited[name], waiting = copy.deepcopy(before), list(value)
+            if isinstance(value, list) and value == self.entries(name):
+                continue
+            if isinstance(self.sections.get(name), CommentedSeq) and isinstance(value, list):
+                edited[name], waiting = copy.deepcopy(self.sections[name]), list(value)
                 for i, entry in reversed(list(enumerate(self.entries(name)))):
                     waiting.remove(entry) if entry in waiting else edited[name].pop(i)
                 edited[name].extend(map(_on_one_line, waiting))
@@ -71,9 +72,7 @@ class Document:
             else model
             for model in self.entries("models")
         ]
-        return self.edited(
-            features=features + added, **({"models": models} if models != self.entries("models") else {})
-        )
+        return self.edited(features=features + added, models=models)
 
     def without_features(self, name: str) -> Self:
         features = [entry for entry in self.entries("features") if label(entry) != name]
@@ -82,7 +81,7 @@ class Document:
             m | {"use": [n for n in as_list(m["use"]) if n in names]} if "use" in m else m
             for m in self.entries("models")
         ]
-        return self.edited(features=features, **({"models": models} if models != self.entries("models") else {}))
+        return self.edited(features=features, models=models)
 
     def text(self, folder: Path) -> str:
         """With its paths relative to another folder."""

@@ -123,7 +123,7 @@ class _Search:
 
     def _spend(self, cost: float) -> None:
         """Stop unless there is time for `cost` times the present config's training, and then for the final scores."""
-        seconds = max(cost, 0) * self.best.seconds
+        seconds = cost * self.best.seconds
         if (
             time.monotonic() + 1.3 * seconds + 1.5 * (self.first_seconds + max(seconds, self.best.seconds))
             > self.deadline
