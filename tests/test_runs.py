@@ -1,6 +1,7 @@
 """A run appears whole or not at all, and opens anywhere."""
 
 import json
+import os
 import resource
 import shutil
 import signal
@@ -16,6 +17,7 @@ from conftest import TREES, cli, config_for
 
 import playhead
 from playhead import InputError
+from playhead.base.files import atomic
 from playhead.features import GENERATORS
 from playhead.testing import example
 
@@ -163,6 +165,19 @@ def test_a_stopped_train_leaves_no_half_run_and_no_traceback(project, tmp_path, 
     assert "Traceback" not in process.communicate()[1]
     assert not (tmp_path / "run").exists() or playhead.load(tmp_path / "run")
     assert kill == signal.SIGKILL or not list(tmp_path.glob(".*"))
+
+
+def test_an_interrupt_just_as_the_scratch_folder_is_made_leaves_nothing(tmp_path, monkeypatch):
+    mkdir = os.mkdir
+
+    def interrupted(*arguments):
+        mkdir(*arguments)
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(os, "mkdir", interrupted)
+    with pytest.raises(KeyboardInterrupt), atomic(tmp_path / "run"):
+        pass
+    assert not list(tmp_path.iterdir())
 
 
 @pytest.mark.parametrize("name", ["train", "observe", "predict", "init"])

@@ -5,7 +5,7 @@ import lzma
 import os
 import shutil
 import sys
-import tempfile
+import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -45,9 +45,10 @@ def atomic(path: Path, replace: bool = True) -> Iterator[Path]:
     """A place to write a file or a folder, which moves to `path` once the block ends well."""
     path = path.resolve()
     path.parent.mkdir(parents=True, exist_ok=True)
-    scratch = Path(tempfile.mkdtemp(prefix=f".{path.name}.", dir=path.parent))
+    scratch = path.with_name(f".{path.name}.{uuid.uuid4().hex[:12]}")
     draft, old = scratch / path.name, scratch / f"{path.name}.old"
     try:
+        scratch.mkdir(0o700)  # in here, so that an interrupt cannot leave it behind
         yield draft
         refuse_to_replace(path, replace)
         for file in [draft] if draft.is_file() else filter(Path.is_file, draft.rglob("*")):
@@ -61,7 +62,8 @@ def atomic(path: Path, replace: bool = True) -> Iterator[Path]:
     finally:
         if old.exists() and not path.exists():
             old.rename(path)
-        shutil.rmtree(scratch)
+        if scratch.exists():
+            shutil.rmtree(scratch)
 
 
 def _swap(a: Path, b: Path) -> bool:
