@@ -4,7 +4,9 @@ import pytest
 
 import playhead
 from playhead.pipelines.config import load_config
-from playhead.pipelines.search import loop
+from playhead.pipelines.search import tuning
+from playhead.pipelines.search.bench import Bench
+from playhead.pipelines.search.document import Document
 
 CONFIG = """\
 data: {train: log.csv, test: test.csv, user: user, time: time, target: label}
@@ -20,7 +22,7 @@ models:
 
 @pytest.fixture(autouse=True)
 def few_tunings(monkeypatch):
-    monkeypatch.setattr(loop, "MOST_TUNINGS", 3)
+    monkeypatch.setattr(tuning, "MOST_TUNINGS", 3)
 
 
 def project(folder, strength):
@@ -46,7 +48,7 @@ def test_a_planted_three_way_interaction_is_found_and_written_readably(tmp_path)
 
 def test_on_coin_flips_nothing_is_kept_and_no_gain_is_claimed(tmp_path):
     table = playhead.search(project(tmp_path, 0), 10, tmp_path / "better.yaml")
-    assert len(table) > 3
+    assert len(table) > 4
     assert not table["kept"].any()
     assert "there is no gain" in table.attrs["notes"][-1]
     assert (tmp_path / "better.yaml").read_text() == CONFIG
@@ -65,11 +67,27 @@ def test_an_interrupt_writes_the_best_config_so_far(tmp_path, monkeypatch):
     def interrupt(_):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(loop._Search, "_tune_models", interrupt)
+    monkeypatch.setattr(tuning, "tune_models", interrupt)
     table = playhead.search(project(tmp_path, 0.2), 10, tmp_path / "better.yaml")
     assert "Interrupted" in table.attrs["notes"][-1]
     assert len(load_config(tmp_path / "better.yaml").features) > 1
 
 
-def test_a_spent_budget_starts_no_further_try(tmp_path):
-    assert playhead.search(project(tmp_path, 0.2), 1e-6).empty
+def test_a_spent_budget_stops_even_the_first_training_and_leaves_the_config_as_it_was(tmp_path):
+    table = playhead.search(project(tmp_path, 0.2), 1e-9, tmp_path / "better.yaml")
+    assert table.empty
+    assert "Out of time" in table.attrs["notes"][-1]
+    assert (tmp_path / "better.yaml").read_text() == CONFIG
+
+
+def test_a_try_that_reuses_features_and_models_predicts_as_one_made_afresh(tmp_path):
+    first = Document.of(project(tmp_path, 0.2))
+    first = first.edited(models=[{"kind": "lightgbm", "trees": 9}, {"kind": "xgboost", "trees": 5}])
+    bench = Bench.pair(first.config)[0]
+    known = bench.run(first.config)
+    for change in ({"trees": 20}, {"window": [1, 5]}):
+        changed = first.edited(models=[{"kind": "lightgbm", "trees": 9} | change, first.entries("models")[1]]).config
+        reusing = bench.run(changed, known)
+        assert reusing.ensemble.fitted[1] is known.ensemble.fitted[1]
+        assert np.array_equal(reusing.predictions, bench.run(changed).predictions)
+        assert not np.array_equal(reusing.predictions, known.predictions)

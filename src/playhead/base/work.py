@@ -1,12 +1,13 @@
 """Threads, progress and the time that each stage takes."""
 
 import logging
+import math
 import os
 import threading
 import time
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from typing import Any, TypeVar
 
@@ -20,6 +21,7 @@ R = TypeVar("R")
 
 logger = logging.getLogger("playhead")
 _limit: ContextVar[int | None] = ContextVar("threads", default=None)
+_deadline: ContextVar[float] = ContextVar("deadline", default=math.inf)
 HERE = -1
 """As a limit: the calling thread alone, with no pool or progress bar, for work that takes milliseconds."""
 
@@ -32,17 +34,39 @@ def threads() -> int:
 
 
 @contextmanager
-def thread_limit(limit: int | None) -> Iterator[None]:
-    token = _limit.set(limit)
+def _setting(variable: ContextVar[T], value: T) -> Iterator[None]:
+    token = variable.set(value)
     try:
         yield
     finally:
-        _limit.reset(token)
+        variable.reset(token)
 
 
-def progress(label: str, total: int | None) -> Any:
-    """A bar on stderr, which appears on a terminal once a step has taken a second."""
-    return tqdm(desc=label, total=total, delay=1, leave=False, disable=None)
+def thread_limit(limit: int | None) -> AbstractContextManager[None]:
+    return _setting(_limit, limit)
+
+
+class OutOfTime(Exception):
+    pass
+
+
+def until(deadline: float) -> AbstractContextManager[None]:
+    """Work that makes progress after this `time.monotonic()` raises OutOfTime."""
+    return _setting(_deadline, deadline)
+
+
+@contextmanager
+def progress(label: str, total: int | None) -> Iterator[Callable[[], None]]:
+    """A function to call after each step. On a terminal, a bar appears once the work has taken a second."""
+    deadline = _deadline.get()
+    with tqdm(desc=label, total=total, delay=1, leave=False, disable=None) as bar:
+
+        def step() -> None:
+            if time.monotonic() > deadline:
+                raise OutOfTime
+            bar.update()
+
+        yield step
 
 
 def in_parallel(function: Callable[[T], R], items: Iterable[T], label: str = "") -> list[R]:
@@ -52,11 +76,11 @@ def in_parallel(function: Callable[[T], R], items: Iterable[T], label: str = "")
     items = list(items)
     pool = ThreadPoolExecutor(threads(), initializer=_limit.set, initargs=(threads(),))
     try:
-        with progress(label, len(items)) as bar:
+        with progress(label, len(items)) as step:
             results = []
             for result in pool.map(function, items):
                 results.append(result)
-                bar.update()
+                step()
             return results
     finally:
         pool.shutdown(cancel_futures=True)

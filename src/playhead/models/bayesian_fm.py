@@ -1,5 +1,6 @@
 """A full second-order factorization machine, by Gibbs sampling over the blocks of a join."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any, ClassVar
 
@@ -38,8 +39,8 @@ class BayesianFm(Model):
         fitted, labels = fit_design(examples.features), examples.labels.astype(np.float64)
         mean, scale = (0.0, 1.0) if examples.is_classification else (labels.mean(), labels.std() or 1.0)
         blocks = _blocks(fitted, examples.features)
-        with progress(self.name or self.kind, self.sweeps * self.chains) as bar:
-            run = partial(self._run_chain, blocks, (labels - mean) / scale, examples.is_classification, bar)
+        with progress(self.name or self.kind, self.sweeps * self.chains) as step:
+            run = partial(self._run_chain, blocks, (labels - mean) / scale, examples.is_classification, step)
             chains = in_parallel(run, np.random.default_rng(examples.seed).spawn(self.chains))
         weights = np.concatenate(chains)
         return fitted | {
@@ -49,7 +50,9 @@ class BayesianFm(Model):
             "is_probit": np.array(examples.is_classification),
         }
 
-    def _run_chain(self, blocks: list[Relation], labels: Array, is_probit: bool, bar: Any, random: Any) -> Array:
+    def _run_chain(
+        self, blocks: list[Relation], labels: Array, is_probit: bool, step: Callable[[], None], random: Any
+    ) -> Array:
         chain, burnt = Chain(blocks, labels, is_probit, self.factors, random), self.sweeps // 4
         stretches = np.array_split(np.arange(burnt, self.sweeps), min(self.kept, self.sweeps - burnt))
         averages = np.zeros((len(stretches), *chain.expected.shape), np.float32)
@@ -58,7 +61,7 @@ class BayesianFm(Model):
             for average, stretch in zip(averages, stretches, strict=True):
                 if sweep in stretch:
                     average += chain.expected / len(stretch)
-            bar.update()
+            step()
         return averages
 
     def predict(self, loaded: Arrays, features: Features) -> Array:

@@ -77,11 +77,11 @@ class Booster(Model):
         params = self.defaults(examples) | {k: v for k, v in self.params.items() if k not in TREE_COUNTS}
         train = train or rows()
         losses: list[float] = []
-        with progress(self.name or self.kind, None if stop else trees) as bar:
+        with progress(self.name or self.kind, None if stop else trees) as step:
             watched = stop or rows(np.arange(len(labels)) % (len(labels) // WATCHED_ROWS + 1) == 0)
             for loss, save in self.grow(params, train, watched):  # noqa: B007
                 losses.append(loss)
-                bar.update()
+                step()
                 best = int(np.argmin(losses)) + 1 if stop else len(losses)
                 if len(losses) in (trees, best + PATIENCE + best // 5):
                     break

@@ -57,7 +57,7 @@ class Fm(Model):
             fitted |= {f"{side}_factors": factors.astype(np.float32), f"{side}_bias": np.zeros(size, np.float32)}
         row_weights = np.ones(len(labels)) if examples.weights is None else examples.weights
         l2 = np.array([getattr(self.l2, group) for group in WEIGHTS], np.float32)
-        with progress(self.name or self.kind, self.epochs) as bar:
+        with progress(self.name or self.kind, self.epochs) as step:
             for epoch in range(1, self.epochs + 1):
                 order = random.permutation(len(labels))
                 loss = sgd(
@@ -66,7 +66,7 @@ class Fm(Model):
                 if not all(np.abs(fitted[group]).max(initial=0) < 1e6 * (1 + labels.std()) for group in WEIGHTS):
                     raise InputError(f"step: the fit diverged in epoch {epoch}. Lower it, or scale the features.")
                 fitted["curve"] = np.append(fitted.get("curve", []), loss * scale)
-                bar.update()
+                step()
         return {name: np.asarray(values) for name, values in fitted.items()}
 
     def predict(self, loaded: Arrays, features: Features) -> Array:

@@ -1,5 +1,6 @@
 """A small neural net over the features. It errs differently from trees, so the two blend well."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Annotated, Any
 
@@ -9,7 +10,7 @@ from threadpoolctl import threadpool_limits
 
 from playhead.base.arrays import Array, Arrays, kernel
 from playhead.base.settings import as_list
-from playhead.base.work import in_parallel
+from playhead.base.work import in_parallel, progress
 from playhead.features.table import Features
 from playhead.models.model import MODELS, Examples, Model, sigmoid, through
 
@@ -41,12 +42,15 @@ class Net(Model):
             "scale": np.array([mean, scale]),
             "is_logistic": np.array(examples.is_classification),
         }
-        train = partial(self._train, _inputs(fitted, features), ((labels - mean) / scale).astype(np.float32), examples)
-        with threadpool_limits(1):  # results must not depend on the number of threads
-            nets = in_parallel(train, np.random.default_rng(examples.seed).spawn(self.nets), self.name or self.kind)
+        inputs, targets = _inputs(fitted, features), ((labels - mean) / scale).astype(np.float32)
+        with progress(self.name or self.kind, None) as step, threadpool_limits(1):  # the same result on any machine
+            train = partial(self._train, inputs, targets, examples, step)
+            nets = in_parallel(train, np.random.default_rng(examples.seed).spawn(self.nets))
         return fitted | {f"weights{i}": np.array(weights) for i, weights in enumerate(zip(*nets, strict=True))}
 
-    def _train(self, inputs: Array, labels: Array, examples: Examples, random: Any) -> list[Array]:
+    def _train(
+        self, inputs: Array, labels: Array, examples: Examples, step: Callable[[], None], random: Any
+    ) -> list[Array]:
         from sklearn import config_context
         from sklearn.neural_network import MLPClassifier, MLPRegressor
 
@@ -65,6 +69,7 @@ class Net(Model):
                 net.partial_fit(
                     inputs[rows], labels[rows], None if examples.weights is None else examples.weights[rows], **classes
                 )
+                step()
                 if i >= len(chunks) // 2:
                     later.append([np.vstack(layer) for layer in zip(net.coefs_, net.intercepts_, strict=True)])
         return [np.mean(layer, axis=0) for layer in zip(*later, strict=True)]

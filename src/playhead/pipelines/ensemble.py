@@ -59,36 +59,47 @@ def training_rows(history: History) -> list[Array]:
 
 
 @dataclass(frozen=True)
+class Lesson:
+    """What a config's models learn from: the `features` of the history's `rows`."""
+
+    history: History
+    features: Features
+    rows: Array
+    chosen: list[Array]
+    """For each model, which rows of the history it trains on. All are among `rows`."""
+
+    def fit(self, i: int, validated: Arrays | None = None) -> Arrays:
+        config, log = self.history.config, self.history.log
+        model, places = config.models[i], rows_where(self.chosen[i][self.rows])
+        own = self.rows[places]
+        examples = Examples(
+            self.features.take(places if len(own) < len(self.rows) else None, config.generators(model)),
+            log.target[own],
+            None if log.weights is None else log.weights[own] / log.weights[own].mean(),
+            log.is_classification,
+            config.seed + i,
+            partial(_stopping, self.history, own),
+            validated,
+        )
+        if not (model.has_factors or examples.features.all):
+            raise InputError(f"models[{i}] has no features. Declare some, or widen `use`.")
+        try:
+            return model.fit(examples)
+        except InputError as error:
+            raise InputError(f"models[{i}]{' ' if str(error).startswith('has ') else '.'}{error}") from None
+
+
+@dataclass(frozen=True)
 class Ensemble:
     config: Config
     fitted: list[Arrays]
 
     @classmethod
-    def fit(
-        cls, history: History, features: Features, rows: Array, chosen: list[Array], stage: Stopwatch,
-        validated: "Ensemble | None" = None,
-    ) -> "Ensemble":  # fmt: skip
-        """`features` are those of the history's `rows`, among which are each model's `chosen` rows."""
-        config, log, fitted = history.config, history.log, []
-        for i, (model, name) in enumerate(zip(config.models, config.model_names, strict=True)):
+    def fit(cls, lesson: Lesson, stage: Stopwatch, validated: "Ensemble | None" = None) -> "Ensemble":
+        config, fitted = lesson.history.config, []
+        for i, name in enumerate(config.model_names):
             with stage(f"{'refitting' if validated else 'fitting'} {name}"):
-                places = rows_where(chosen[i][rows])
-                own = rows[places]
-                examples = Examples(
-                    features.take(places if len(own) < len(rows) else None, config.generators(model)),
-                    log.target[own],
-                    None if log.weights is None else log.weights[own] / log.weights[own].mean(),
-                    log.is_classification,
-                    config.seed + i,
-                    partial(_stopping, history, own),
-                    validated.fitted[i] if validated else None,
-                )
-                try:
-                    if not (model.has_factors or examples.features.all):
-                        raise InputError("has no features. Declare some, or widen `use`.")
-                    fitted.append(model.fit(examples))
-                except InputError as error:
-                    raise InputError(f"models[{i}]{' ' if str(error).startswith('has ') else '.'}{error}") from None
+                fitted.append(lesson.fit(i, validated.fitted[i] if validated else None))
         return cls(config, fitted)
 
     @cached_property

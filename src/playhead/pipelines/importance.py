@@ -142,10 +142,10 @@ class Inspection:
             return metric.sign * np.array([metric(truth, line).value for line in lines])
 
         whole, losses = scores(features), []
-        with progress("permuting", len(groups)) as bar:
+        with progress("permuting", len(groups)) as step:
             for group in groups:
                 losses.append(whole - scores(_shuffled(features, group, order)))
-                bar.update()
+                step()
         return np.array(losses).T
 
     def ablation(self) -> pd.DataFrame:

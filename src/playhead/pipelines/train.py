@@ -15,7 +15,7 @@ from playhead.data.reader import Reader
 from playhead.models.blends import fit_blend
 from playhead.pipelines import record, store
 from playhead.pipelines.config import Config, ConfigLike, load_config
-from playhead.pipelines.ensemble import Ensemble, training_rows
+from playhead.pipelines.ensemble import Ensemble, Lesson, training_rows
 from playhead.pipelines.history import History, features_of, open_history
 from playhead.pipelines.run import Run
 from playhead.pipelines.trial import Trial
@@ -85,7 +85,7 @@ def _train(config: Config, stage: Stopwatch) -> Run:
         features = features_of(config, timeline, learnt, np.concatenate([trained, np.arange(len(log), len(wanted))]))
         features, test_features = features.split(len(trained))
     del timeline
-    final = Ensemble.fit(whole, features, trained, chosen, stage, validated)
+    final = Ensemble.fit(Lesson(whole, features, trained, chosen), stage, validated)
     run = Run(config, reader, log, learnt, validated, final, blend, results)
     if test_table is not None and test_log is not None:
         with stage("predicting"):

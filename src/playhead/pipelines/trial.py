@@ -16,7 +16,7 @@ from playhead.features import engine
 from playhead.features.scene import Learnt
 from playhead.features.table import Features
 from playhead.models.blends import cross_fit
-from playhead.pipelines.ensemble import Ensemble, training_rows
+from playhead.pipelines.ensemble import Ensemble, Lesson, training_rows
 from playhead.pipelines.history import History, features_of
 from playhead.reporting.results import truth_of
 from playhead.validation.metrics import METRICS, Truth
@@ -40,14 +40,15 @@ class Trial:
     validation: Features
 
     @classmethod
-    def of(cls, whole: History, stage: Stopwatch, learnt: Learnt | None = None) -> Self:
+    def of(cls, whole: History, stage: Stopwatch, learnt: Learnt | None = None, is_held: Array | None = None) -> Self:
+        """The config's validation chooses the rows that are held out, unless they are given."""
         config, log = whole.config, whole.log
         clock, live = config.the_clock, config.the_validation.live
         with stage("splitting"):
             matching = clock.matching(log)
             if not matching.any():
                 raise InputError("clock.where: no row matches it. Check its values against the training file.")
-            is_held = config.the_validation.held(log, clock, config.seed)
+            is_held = config.the_validation.held(log, clock, config.seed) if is_held is None else is_held
             scored = (matching & ~np.isnan(log.target))[is_held]
             if not scored.any():
                 raise InputError("validation: it holds out no labelled row. Hold out more, or choose another kind.")
@@ -84,8 +85,12 @@ class Trial:
         """With the features of these generators alone, given by their paths."""
         return replace(self, train=self.train.take(None, generators), validation=self.validation.take(None, generators))
 
+    @property
+    def lesson(self) -> Lesson:
+        return Lesson(self.past, self.train, self.train_rows, self.chosen)
+
     def fit(self, stage: Stopwatch) -> Ensemble:
-        return Ensemble.fit(self.past, self.train, self.train_rows, self.chosen, stage)
+        return Ensemble.fit(self.lesson, stage)
 
     def predict(self, ensemble: Ensemble) -> tuple[Array, Array]:
         """Each model's predictions for the validation rows, and the blend's."""

@@ -1,24 +1,25 @@
 """Where changes are tried: a split of the rows that validation leaves, so that the final score is of untouched rows."""
 
 import time
-from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from playhead.base.arrays import Array, rows_where
-from playhead.base.work import Stopwatch, in_parallel
+from playhead.base.arrays import Array, Arrays, rows_where
+from playhead.base.work import Stopwatch
 from playhead.data.reader import Reader
-from playhead.data.tables import Table
+from playhead.data.sources import read_table
 from playhead.history.rounds import count_rounds
 from playhead.pipelines.config import Config
-from playhead.pipelines.ensemble import Ensemble
+from playhead.pipelines.ensemble import Ensemble, training_rows
 from playhead.pipelines.history import History
+from playhead.pipelines.train import read_history
 from playhead.pipelines.trial import Trial
+from playhead.validation.paired import Interval, advantage
 from playhead.validation.splits import LastN, Validation
 
-SELECTION_ROWS, SELECTION_SHARE, SCREENED_ROWS, BINS = 40_000, 0.25, 150_000, 8
+SELECTION_ROWS, SELECTION_SHARE = 40_000, 0.25
 
 
 @dataclass(frozen=True)
@@ -26,54 +27,82 @@ class Outcome:
     trial: Trial
     ensemble: Ensemble
     predictions: Array
-    seconds: float
+    seconds: list[float]
+    """What each model took, and then the features, whether now or in an outcome that this one reuses."""
+
+    def over(self, other: "Outcome") -> Interval:
+        own, others = (np.argsort(outcome.trial.held_rows) for outcome in (self, other))
+        metric, truth = str(self.ensemble.config.metric), self.trial.truth.take(own)
+        return advantage(metric, truth, self.predictions[own], other.predictions[others])
+
+    def lead(self) -> Interval:
+        """Over a constant prediction."""
+        truth = self.trial.truth
+        constant = np.full(len(truth.labels), truth.labels.mean())
+        return advantage(str(self.ensemble.config.metric), truth, self.predictions, constant)
 
 
+@dataclass(frozen=True)
 class Bench:
-    def __init__(self, whole: History, table: Table) -> None:
-        config = whole.config
-        self._table, self._clock, self._validation = table, config.the_clock, config.the_validation
-        self._rows = rows_where(~config.the_validation.held(whole.log, self._clock, config.seed))
-        self._selection = _widened(whole.take(self._rows))
+    config: Config
+    """The one that the search began with, filled in, and with its training file in memory."""
+    rows: Array | None
+    """Those of the training file that take part, if not all."""
+    is_held: Array
+    """Which of them are scored. They stay the same, whatever columns a config reads."""
 
-    def trial(self, config: Config, final: bool = False) -> Trial:
-        validation = self._validation if final else self._selection
-        config = config.model_copy(update={"clock": self._clock, "validation": validation})
-        log = Reader.open(config.data, config.needs()).training_log(self._table)
-        return Trial.of(History.of(config, log if final else log.take(self._rows)), Stopwatch(quiet=True))
+    @classmethod
+    def pair(cls, config: Config) -> tuple["Bench", "Bench"]:
+        """One to choose on, and one for the final score."""
+        table = read_table(config.data.train, headers=config.data.headers)
+        whole = read_history(config.model_copy(update={"data": config.data.model_copy(update={"train": table})}))[0]
+        config, clock = whole.config, whole.config.the_clock
+        is_held = config.the_validation.held(whole.log, clock, config.seed)
+        left = whole.take(rows := rows_where(~is_held))
+        inner = _widened(left)
+        choosing = cls(config.model_copy(update={"validation": inner}), rows, inner.held(left.log, clock, config.seed))
+        return choosing, cls(config, None, is_held)
 
-    def run(self, config: Config, final: bool = False) -> Outcome:
-        started = time.perf_counter()
-        trial = self.trial(config, final)
-        ensemble = trial.fit(Stopwatch(quiet=True))
-        return Outcome(trial, ensemble, trial.predict(ensemble)[1], time.perf_counter() - started)
+    def trial(self, config: Config) -> Trial:
+        config = self._filled(config)
+        log = Reader.open(config.data, config.needs()).training_log(self.config.data.train)
+        history = History.of(config, log if self.rows is None else log.take(self.rows))
+        return Trial.of(history, Stopwatch(quiet=True), is_held=self.is_held)
 
-    def screen(self, config: Config, outcome: Outcome) -> Mapping[str, tuple[float, Array]]:
-        """For each generator of `config`, how well its best feature explains the outcome's training residuals.
+    def run(self, config: Config, known: Outcome | None = None) -> Outcome:
+        """The features and models that `known` has already are not made again."""
+        config, started = self._filled(config), time.perf_counter()
+        if known and _feature_inputs(config) == _feature_inputs(known.ensemble.config):
+            past, for_features = replace(known.trial.past, config=config), known.seconds[-1]
+            trial = replace(known.trial, past=past, chosen=training_rows(past))
+        else:
+            trial, for_features = self.trial(config), time.perf_counter() - started
+        fitted, seconds = zip(*(_fit(trial, i, known) for i in range(len(config.models))), strict=True)
+        ensemble = Ensemble(config, list(fitted))
+        return Outcome(trial, ensemble, trial.predict(ensemble)[1], [*seconds, for_features])
 
-        That is a χ² over the feature's octiles, so it costs no model. It comes with the residuals that the
-        feature would explain. The rows on which changes are judged play no part.
-        """
-        known, trial = outcome.trial, self.trial(config)
-        sample = np.arange(0, len(known.train), len(known.train) // SCREENED_ROWS + 1)
-        features, rows = known.train.take(sample), known.train_rows[sample]
-        residuals = known.past.log.target[rows] - outcome.ensemble.members(features).mean(axis=0)
-        residuals = (residuals - residuals.mean()) / (residuals.std() or 1)
-        order = np.argsort(trial.train_rows)
-        places = order[np.searchsorted(trial.train_rows, rows, sorter=order)]
+    def _filled(self, config: Config) -> Config:
+        return config.model_copy(
+            update={part: getattr(self.config, part) for part in ("clock", "validation", "metric")}
+        )
 
-        def explained(line: Array) -> tuple[float, Array]:
-            values = np.nan_to_num(line[places], nan=-np.inf)
-            edges = np.sort(values[:: len(values) // 5000 + 1])
-            bins = np.searchsorted(np.unique(edges[np.arange(BINS) * len(edges) // BINS]), values).astype(np.int8)
-            counts = np.bincount(bins)
-            means = np.bincount(bins, residuals) / np.maximum(counts, 1)
-            return float((counts * means**2).sum()) - np.count_nonzero(counts), means[bins[:5000]].astype(np.float32)
 
-        found: dict[str, Any] = {}
-        for column, result in zip(trial.train.columns, in_parallel(explained, trial.train.dense), strict=True):
-            found[column.generator] = max(found.get(column.generator, result), result, key=lambda pair: pair[0])
-        return found
+def _feature_inputs(config: Config) -> Any:
+    """Which features are made, and for which rows."""
+    rows = {
+        repr((m.window, m.last, m.where, m.negatives < 1 and (m.negatives, i))) for i, m in enumerate(config.models)
+    }
+    return config.plan().generators, rows
+
+
+def _fit(trial: Trial, i: int, known: Outcome | None) -> tuple[Arrays, float]:
+    def inputs(config: Config) -> Any:
+        return [(model, list(config.generators(model).values())) for model in config.models[i : i + 1]]
+
+    if known and inputs(known.ensemble.config) == inputs(trial.past.config):
+        return known.ensemble.fitted[i], known.seconds[i]
+    started = time.perf_counter()
+    return trial.lesson.fit(i), time.perf_counter() - started
 
 
 def _widened(history: History) -> Validation:
@@ -81,6 +110,7 @@ def _widened(history: History) -> Validation:
     validation, log, clock = history.config.the_validation, history.log, history.config.the_clock
     if not isinstance(validation, LastN):
         return validation.model_copy(update={"share": SELECTION_SHARE, "after": None, "periods": 1})
-    rounds = count_rounds(log.users.codes, clock.position(log), clock.matching(log))[clock.matching(log)]
+    matching = clock.matching(log)
+    rounds = count_rounds(log.users.codes, clock.position(log), matching)[matching]
     enough = np.searchsorted(np.cumsum(np.bincount(rounds)), min(SELECTION_ROWS, SELECTION_SHARE * len(rounds)))
     return validation.model_copy(update={"n": max(int(enough), validation.n)}) if validation.live else validation

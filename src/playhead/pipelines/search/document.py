@@ -2,9 +2,12 @@
 
 import copy
 import io
+import json
 import os
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from difflib import SequenceMatcher
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
@@ -15,6 +18,7 @@ from playhead.base.errors import InputError
 from playhead.base.files import read_text
 from playhead.base.settings import as_list
 from playhead.features import GENERATORS
+from playhead.models import MODELS
 from playhead.pipelines.config import Config, ConfigLike, parse_config
 from playhead.pipelines.search.proposals import Entry
 
@@ -34,7 +38,7 @@ class Document:
             return cls(dict(source), Path())
         return cls(YAML().load(read_text(Path(source))), Path(source).parent)
 
-    @property
+    @cached_property
     def config(self) -> Config:
         return parse_config(self.sections, self.folder)
 
@@ -43,45 +47,49 @@ class Document:
         return [{"kind": entry} if isinstance(entry, str) else dict(entry) for entry in found]
 
     def edited(self, **sections: Any) -> Self:
-        """Entries that stay as they were keep their comments."""
         edited = copy.copy(self.sections)
         for name, value in sections.items():
-            if isinstance(value, list) and value == self.entries(name):
-                continue
-            if isinstance(self.sections.get(name), CommentedSeq) and isinstance(value, list):
-                edited[name], waiting = copy.deepcopy(self.sections[name]), list(value)
-                for i, entry in reversed(list(enumerate(self.entries(name)))):
-                    waiting.remove(entry) if entry in waiting else edited[name].pop(i)
-                edited[name].extend(map(_on_one_line, waiting))
-            else:
-                edited[name] = list(map(_on_one_line, value)) if isinstance(value, list) else value
+            if not isinstance(value, list):
+                edited[name] = value
+            elif value != self.entries(name):
+                edited[name] = self._rewritten(name, value)
         return type(self)(edited, self.folder)
 
-    def with_features(self, added: Iterable[Entry], helpers: Iterable[Entry] = ()) -> Self:
+    def _rewritten(self, section: str, entries: list[Entry]) -> Any:
+        """Entries that stay keep their comments, and one that takes another's place takes its comment too."""
+        if not isinstance(self.sections.get(section), CommentedSeq):
+            return list(map(_on_one_line, entries))
+        lines = copy.deepcopy(self.sections[section])
+        old, new = ([json.dumps(entry, default=str) for entry in side] for side in (self.entries(section), entries))
+        for change, start, end, first, last in reversed(SequenceMatcher(a=old, b=new, autojunk=False).get_opcodes()):
+            if change != "equal":
+                lines[start:end] = list(map(_on_one_line, entries[first:last]))
+        return lines
+
+    def with_features(self, added: list[Entry], helpers: Iterable[Entry] = ()) -> Self:
         """With those of the `helpers` that they need. Models that name their generators get the new ones too."""
-        features, added = self.entries("features"), list(added)
-        data = self.config.data
-        needed = {need.column for entry in added for need in GENERATORS.build(entry).needs(data)}
-        added = [
-            h for h in helpers if h not in features and needed & {o.column for o in GENERATORS.build(h).provides()}
-        ] + added
-        labels = [label(entry) for entry in added]
-        models = [
-            model | {"use": list(dict.fromkeys([*as_list(model["use"]), *labels]))}
-            if "use" in model and "fm" not in model["kind"]
-            else model
-            for model in self.entries("models")
-        ]
-        return self.edited(features=features + added, models=models)
+        features = self.entries("features")
+        needed = {need.column for entry in added for need in GENERATORS.build(entry).needs(self.config.data)}
+        wanted = [h for h in helpers if needed & {offer.column for offer in GENERATORS.build(h).provides()}]
+        added = [helper for helper in wanted if helper not in features] + added
+        return self.edited(features=features + added, models=[also_using(m, added) for m in self.entries("models")])
+
+    def with_only(self, features: list[Entry]) -> Self:
+        """The same rows, with other features."""
+        models = [{key: model[key] for key in model.keys() - {"use", "post"}} for model in self.entries("models")]
+        return type(self)({**self.sections, "features": features, "models": models, "post": []}, self.folder)
 
     def without_features(self, name: str) -> Self:
-        features = [entry for entry in self.entries("features") if label(entry) != name]
-        names = {entry[key] for entry in features for key in entry.keys() & {"kind", "name"}}
+        return self.edited(features=[entry for entry in self.entries("features") if label(entry) != name]).tidied()
+
+    def tidied(self) -> Self:
+        """With models that name no generator that it lacks."""
+        names = {entry[key] for entry in self.entries("features") for key in entry.keys() & {"kind", "name"}}
         models = [
-            m | {"use": [n for n in as_list(m["use"]) if n in names]} if "use" in m else m
-            for m in self.entries("models")
+            model | {"use": [used for used in as_list(model["use"]) if used in names]} if "use" in model else model
+            for model in self.entries("models")
         ]
-        return self.edited(features=features, models=models)
+        return self.edited(models=models)
 
     def text(self, folder: Path) -> str:
         """With its paths relative to another folder."""
@@ -89,25 +97,17 @@ class Document:
         def moved(file: Any) -> Any:
             if not isinstance(file, str | Path):
                 raise InputError("A config with frames in it cannot be written. Name files, or leave out `out`.")
-            path = Path(file).expanduser()
-            return (
-                str(file)
-                if path.is_absolute()
-                else Path(os.path.relpath((self.folder / path).resolve(), folder.resolve())).as_posix()
-            )
+            if Path(file).expanduser().is_absolute():
+                return str(file)
+            return Path(os.path.relpath((self.folder / file).resolve(), folder.resolve())).as_posix()
 
         sections = copy.deepcopy(self.sections)
-        for holder, key in [
-            (sections["data"], "train"),
-            (sections["data"], "test"),
-            *((j, "file") for j in sections["data"].get("joins", ())),
-        ]:
+        data = sections["data"]
+        for holder, key in [(data, "train"), (data, "test"), *((join, "file") for join in data.get("joins", ()))]:
             if holder.get(key) is not None:
                 holder[key] = moved(holder[key])
-        if sections.get("plugins"):
-            sections["plugins"] = [
-                moved(name) if name.endswith(".py") else name for name in as_list(sections["plugins"])
-            ]
+        if plugins := as_list(sections.get("plugins") or []):
+            sections["plugins"] = [moved(name) if name.endswith(".py") else name for name in plugins]
         yaml, text = YAML(), io.StringIO()
         yaml.width, yaml.representer.ignore_aliases = 116, lambda _: True
         yaml.indent(mapping=2, sequence=4, offset=2)
@@ -117,6 +117,13 @@ class Document:
 
 def label(entry: Entry) -> str:
     return entry.get("name") or entry["kind"]
+
+
+def also_using(model: Entry, features: list[Entry]) -> Entry:
+    """A model that names its generators, with these too. A factorization machine keeps its own inputs."""
+    if "use" not in model or MODELS.build(model).has_factors:
+        return model
+    return model | {"use": list(dict.fromkeys([*as_list(model["use"]), *map(label, features)]))}
 
 
 def _on_one_line(entry: Entry) -> CommentedMap:

@@ -1,0 +1,61 @@
+"""The search from end to end: its stages, its budget, and what it leaves."""
+
+import contextlib
+import time
+from pathlib import Path
+
+import pandas as pd
+
+from playhead.base.errors import InputError
+from playhead.base.files import PathLike, atomic, refuse_to_replace
+from playhead.base.work import OutOfTime, thread_limit, until
+from playhead.data.sources import refuse_to_overwrite
+from playhead.pipelines.config import ConfigLike, load_config
+from playhead.pipelines.search import moves, tuning
+from playhead.pipelines.search.document import Document
+from playhead.pipelines.search.judge import Judge, Line
+from playhead.pipelines.search.proposals import propose
+
+
+def search(
+    config: ConfigLike, minutes: float = 10, out: PathLike | None = None, *, force: bool = False
+) -> pd.DataFrame:
+    """Look for a better config for at most `minutes`, write it to `out`, and return a table of what was tried.
+
+    Changes are judged on rows that the config's validation leaves. The table's last line scores the result on the
+    validation rows, which played no part. Ctrl-C ends the search with the best config so far. The table's
+    `attrs["config"]` has the config too.
+    """
+    if not minutes > 0:
+        raise InputError("--minutes: must be more than 0.")
+    loaded = load_config(config)
+    judge = Judge(Document.of(config), time.monotonic() + 60 * minutes)
+    if out is not None:
+        refuse_to_replace(Path(out), force)
+        refuse_to_overwrite(out, loaded.data.sources)
+        judge.document.text(Path(out).parent)  # fails now, if it cannot be written
+    try:
+        with thread_limit(loaded.threads), until(judge.deadline):
+            _explore(judge)
+            verdict = judge.verdict()
+    except KeyboardInterrupt:
+        verdict = "Interrupted: this is the best config so far, and it has no final score."
+    except OutOfTime:
+        verdict = "Out of time: this is the best config so far, and it has no final score. Allow more --minutes."
+    if out is not None:
+        with atomic(Path(out), force) as file:
+            file.write_text(judge.document.text(Path(out).parent), "utf-8")
+    table = pd.DataFrame(judge.lines, columns=Line._fields).astype({"gain": float, "needed": float, "kept": bool})
+    notes = [f"Screened {judge.screened:,} generators.", verdict]
+    table.attrs = {"notes": notes, "config": judge.document.config.as_yaml(defaults=False)}
+    return table
+
+
+def _explore(judge: Judge) -> None:
+    judge.begin()
+    with contextlib.suppress(OutOfTime):
+        proposals = propose(judge.final.config)
+        moves.try_the_recipe(judge, proposals.recipe)
+        moves.add_features(judge, proposals)
+        moves.drop_features(judge)
+        tuning.tune_models(judge)

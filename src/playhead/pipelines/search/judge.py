@@ -1,0 +1,86 @@
+"""The best config so far, and the rule by which a change replaces it."""
+
+import time
+from statistics import NormalDist
+from typing import NamedTuple
+
+import numpy as np
+
+from playhead.base.errors import InputError
+from playhead.base.work import logger, until
+from playhead.pipelines.search.bench import Bench, Outcome
+from playhead.pipelines.search.document import Document
+from playhead.validation.paired import Z
+
+FALSE_KEEPS = 0.05
+"""The chance, over a whole search, of keeping a change that gains nothing."""
+STAGES = 4
+FINAL_COST = 1.5
+"""The final score has more rows to train on than a try has."""
+
+
+class Line(NamedTuple):
+    change: str
+    gain: float
+    needed: float
+    kept: bool
+
+
+class Judge:
+    bench: Bench
+    final: Bench
+    best: Outcome
+
+    def __init__(self, document: Document, deadline: float) -> None:
+        self.start = self.document = document
+        self.deadline, self.screened = deadline, 0
+        self.lines: list[Line] = []
+
+    def begin(self) -> None:
+        self.bench, self.final = Bench.pair(self.start.config)
+        logger.info("scoring the config as it is ...")
+        self.best = self.bench.run(self.start.config)
+        self._first_seconds = sum(self.best.seconds)
+
+    @property
+    def last_call(self) -> float:
+        """When tries must end, so that the first config and the best can get their final scores."""
+        return self.deadline - FINAL_COST * (self._first_seconds + sum(self.best.seconds))
+
+    def consider(self, change: str, document: Document, tries: int, is_simpler: bool = False) -> Line | None:
+        """Keep a change if it gains beyond noise, as one of at most so many `tries` of its stage (Bonferroni).
+
+        A simpler config must score no worse, and be shown to lose under a hundredth of the lead over a constant.
+        """
+        try:
+            with until(self.last_call):
+                outcome = self.bench.run(document.config, self.best)
+        except InputError as error:
+            logger.debug("%s cannot be tried: %s", change, error)
+            return None
+        gain = outcome.over(self.best)
+        needed = gain.margin / Z * NormalDist().inv_cdf(1 - FALSE_KEEPS / STAGES / tries)
+        if is_simpler:
+            lead = self.best.lead()
+            needed = max(0, needed - max(0, lead.value - 2 * lead.margin) / 100)
+        line = Line(change, gain.value, needed, bool(np.isfinite(needed) and gain.value > needed))
+        left = self.deadline - time.monotonic()
+        logger.info("%4.0f s left: %-8s %+.4f, %s", left, "kept" if line.kept else "not kept", gain.value, change)
+        if line.kept:
+            self.document, self.best = document, outcome
+        self.lines.append(line)
+        return line
+
+    def verdict(self) -> str:
+        """Score what was kept on the validation rows."""
+        if self.document is self.start:
+            return "No change was better beyond noise, so the config is as it was, and there is no gain."
+        logger.info("scoring the result on the validation rows ...")
+        del self.best
+        before = self.final.run(self.start.config)
+        after = self.final.run(self.document.config, before)
+        gain = after.over(before)
+        self.lines.append(Line("all that was kept, on the untouched validation rows", gain.value, gain.margin, True))
+        first, last = (outcome.trial.score(outcome.predictions) for outcome in (before, after))
+        noise = "beyond" if gain.excludes_zero else "within"
+        return f"Validation {self.final.config.metric} went from {first:.4f} to {last:.4f}, which is {noise} noise."
