@@ -21,8 +21,7 @@ from playhead.models import Examples
 from playhead.models.bayesian_fm import _blocks
 from playhead.models.design import fit_design
 from playhead.pipelines.config import load_config
-from playhead.pipelines.history import features_of
-from playhead.pipelines.train import read_history
+from playhead.pipelines.history import features_of, read_history
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("config")

@@ -8,9 +8,9 @@ from conftest import FEATURES, TREES, cli, config_for
 import playhead
 from playhead import InputError
 from playhead.base.work import Stopwatch
+from playhead.pipelines.choice import training_rows
 from playhead.pipelines.config import load_config
-from playhead.pipelines.ensemble import training_rows
-from playhead.pipelines.train import read_history
+from playhead.pipelines.history import read_history
 from playhead.pipelines.trial import Trial
 
 

@@ -33,6 +33,7 @@ Force = Annotated[bool, Option("--force", help="Replace what is at --out.")]
 Json = Annotated[bool, Option("--json", help="Print JSON, not a table.")]
 Plugins = Annotated[bool, Option("--allow-plugins", help="Import the plugins that the run names.")]
 Joins = Annotated[list[str] | None, Option(help="A newer side table, as FILE or NAME=FILE. Repeatable.")]
+Cluster = Annotated[str | None, Option(help="Run on Dask: `local`, or the address of a scheduler.")]
 Answers = Annotated[Path | None, Option(help="The test rows' labels, to add test scores.")]
 On = Annotated[Path | None, Option(help="Rank the runs on this later file of labelled rows.")]
 
@@ -135,9 +136,9 @@ def init(
 
 
 @app.command()
-def train(config: Config, out: OutRun, force: Force = False, as_json: Json = False) -> None:
+def train(config: Config, out: OutRun, force: Force = False, cluster: Cluster = None, as_json: Json = False) -> None:
     """Validate, refit and save a run, with predictions for the test file."""
-    _show_scores(playhead.train(config, out, force=force).results, as_json)
+    _show_scores(playhead.train(config, out, force=force, cluster=cluster).results, as_json)
 
 
 @app.command()
@@ -145,9 +146,10 @@ def featurize(
     config: Config,
     out: OutTable,
     test: Annotated[bool, Option("--test", help="The test rows, not the training rows.")] = False,
+    cluster: Cluster = None,
 ) -> None:
     """Write the features alone, for every row, in the file's order."""
-    playhead.featurize(config, out, test=test)
+    playhead.featurize(config, out, test=test, cluster=cluster)
 
 
 @app.command()

@@ -16,7 +16,7 @@ def sort_rows(*columns: Array) -> Array:
         return np.arange(size, dtype=np.int32)
     row_bits = (size - 1).bit_length()
     words, room = np.arange(size, dtype=np.uint64), 64 - row_bits
-    keys = tuple(_as_int64(column) for column in columns)
+    keys = tuple(as_int64(column) for column in columns)
     for key in keys:
         low = int(key.min())
         step = max(1, int(_common_step(key, low)))
@@ -31,7 +31,7 @@ def sort_rows(*columns: Array) -> Array:
     return _settle(words, np.uint64(row_bits), keys)
 
 
-def _as_int64(column: Array) -> Array:
+def as_int64(column: Array) -> Array:
     view = column.view(np.int64) if column.dtype == np.uint64 else np.ascontiguousarray(column, np.int64).view()
     view.flags.writeable = False
     return view

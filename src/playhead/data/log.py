@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
@@ -48,6 +48,11 @@ class Column:
         return gather(self.values, rows if self.link is None else gather(self.link, rows))
 
 
+class End(NamedTuple):
+    place: int
+    when: int
+
+
 @dataclass(frozen=True)
 class Log:
     data: Data
@@ -59,6 +64,8 @@ class Log:
     vocabularies: dict[str, Vocabulary]
     outcomes: frozenset[str]
     """The target, the outcomes, and the columns made from them."""
+    part_of: End | None = None
+    """On a cluster, the end of the whole log. Each row then has its `place` in that, as one more array."""
 
     def __len__(self) -> int:
         return len(self.target)
@@ -93,11 +100,23 @@ class Log:
     @property
     def when(self) -> Array:
         """The time in nanoseconds or, where the log has none, the place in it."""
-        return self.arrays["time"] if self.data.time else np.arange(len(self))
+        return self.arrays["time"] if self.data.time else self.places
+
+    @property
+    def places(self) -> Array:
+        return self.arrays["place"] if "place" in self.arrays else np.arange(len(self))
+
+    @property
+    def end(self) -> End:
+        return self.part_of or End(len(self) - 1, int(self.when.max()))
 
     @property
     def users(self) -> Ids:
         return self.ids(self.data.user_column)
+
+    def is_outcome(self, name: str | None) -> bool:
+        """None stands for the target."""
+        return name in (None, self.data.target) or name in self.outcomes
 
     def column(self, name: str, role: str) -> Column:
         array = f"{self.facts.role(name, role)}:{name}"
@@ -151,7 +170,7 @@ class Log:
         hashes = np.zeros(len(self), np.uint64)
         for name in names:
             role, _, column = name.partition(":")
-            if role in ("link", "row"):
+            if role in ("link", "row", "place"):
                 continue
             values = self.column(column, role).flat() if column else self.arrays[name]
             if role == "id":

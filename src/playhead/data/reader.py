@@ -41,7 +41,7 @@ class Reader:
     @classmethod
     def open(cls, data: Data, needs: Iterable[Need]) -> Self:
         reader = cls(data, list(needs))
-        reader.sides = [Side.read(data, number, reader._wanted) for number in range(len(data.joins))]
+        reader.sides = [Side.read(data, number, reader.wanted) for number in range(len(data.joins))]
         return reader
 
     def with_sides(self, newer: Any) -> Self:
@@ -55,11 +55,11 @@ class Reader:
                 raise InputError(
                     f"--join: the run has no side table called {name!r}. Write NAME=FILE. {nearest(name, names)}"
                 )
-            sides[names.index(name)] = Side.read(self.data, names.index(name), self._wanted, source)
+            sides[names.index(name)] = Side.read(self.data, names.index(name), self.wanted, source)
         return replace(self, sides=sides)
 
     def table(self, source: Any) -> Table:
-        return read_table(source, self._wanted, headers=self.data.headers)
+        return read_table(source, self.wanted, headers=self.data.headers)
 
     def training_log(self, table: Table) -> Log:
         """The training file as a log. It settles the facts and the vocabularies."""
@@ -78,8 +78,8 @@ class Reader:
                 )
         target = sheet.flat(sheet.find(self.data.target, "data.target"))
         self.facts.classes = find_classes(target, self.data.task, self.data.positive, self.data.decimal)
+        self.facts.matched = sheet.matches()
         for side in self.sides:
-            self.facts.matched[side.name] = int((sheet.link(side.number) < len(side.table)).sum())
             if not self.facts.matched[side.name]:
                 raise InputError(f"{side.path}: no row of {table.source} matches {side.table.source}. Check the keys.")
         log = self._read(sheet, None, "required")
@@ -150,7 +150,8 @@ class Reader:
         return found
 
     @cached_property
-    def _wanted(self) -> set[str]:
+    def wanted(self) -> set[str]:
+        """The columns to read from a file."""
         data = self.data
         names = {data.target, data.time, data.id, data.weight, *self._by_column}
         names.update(column for name, sql in data.derive.items() for column in inputs_of(name, sql))
@@ -158,8 +159,9 @@ class Reader:
         return {name for name in names if name}
 
     def _read(self, sheet: Sheet, history: Log | None, labels: Labels, only_answers: bool = False) -> Log:
-        data, size, earlier = self.data, len(sheet.table), history.vocabularies if history else {}
-        log = Log(data, self.facts, {}, dict(history.sides if history else {}), dict(earlier), self._outcomes)
+        data, size = self.data, len(sheet.table)
+        earlier, older = ({}, {}) if history is None else (history.vocabularies, history.sides)
+        log = Log(data, self.facts, {}, dict(older), dict(earlier), self._outcomes)
 
         def answer(name: str, path: str) -> Any:
             is_read = labels == "required" or (labels == "optional" and sheet.has(name))
@@ -237,7 +239,7 @@ class Reader:
             if side is None:
                 log.arrays[key] = values
             else:  # a newer side table goes below the older, to which the history stays linked
-                log.sides[key] = f"link:{side}", np.concatenate([history.sides[key][1], values]) if history else values
+                log.sides[key] = f"link:{side}", np.concatenate([older[key][1], values]) if older else values
 
         settled = {f"link:{side.number}" for side in self.sides if not side.is_new}
         held = {key.partition(":")[2] for key, (link, _) in log.sides.items() if link in settled}

@@ -82,6 +82,10 @@ class Sheet:
         keys = (self.flat(self.find(name, side.path, joined=number)).values for name in side.join.by)
         return self._memo(number, lambda: side.link(list(keys), self.times(number) if side.join.as_of else None))
 
+    def matches(self) -> dict[str, int]:
+        """How many rows each join matches."""
+        return {side.name: int((self.link(side.number) < len(side.table)).sum()) for side in self.sides}
+
     def type(self, cells: Cells, name: str) -> Type:
         if name not in self.facts.types:
             self.facts.types[name] = type_of(cells, self.data.decimal)

@@ -1,5 +1,6 @@
-"""Files, folders and frames as tables, each kind by its library; and tables as files."""
+"""Files, folders and frames as tables, each kind by its library."""
 
+import contextlib
 import csv
 import glob
 import hashlib
@@ -7,8 +8,8 @@ import json
 import re
 import shutil
 import tempfile
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
 from lzma import LZMAError
 from pathlib import Path
 from typing import Any
@@ -22,19 +23,29 @@ import pyarrow.parquet as pq
 from python_calamine import CalamineError
 
 from playhead.base.errors import InputError
-from playhead.base.files import PathLike, atomic, read_text, require_file
+from playhead.base.files import read_text, require_file
 from playhead.data.settings import is_frame
 from playhead.data.tables import Table, loose
 from playhead.data.text import Layout
 
 Choose = Callable[[list[str]], list[str]]
+Headers = Sequence[Sequence[str]]
 COMPRESSED = r"(\.gz|\.bz2|\.xz|\.zst|\.lz4)?$"
 ARCHIVES = r"\.(zip|tar|tgz|tar\.gz|tar\.bz2|tar\.xz)$"
+PARQUET = r"\.(parquet|pq)$"
 SIDECARS = r"(^|/)([._]|readme|license)"
 
 
+@dataclass(frozen=True)
+class Batch:
+    """Some files of a source, one after another: each with some of its Parquet row groups, or none for all of it."""
+
+    whole: Path
+    parts: list[tuple[Path, list[int]]]
+
+
 def read_table(
-    source: Any, wanted: Collection[str] | None = None, what: str = "the frame", headers: Sequence[Sequence[str]] = ()
+    source: Any, wanted: Collection[str] | None = None, what: str = "the frame", headers: Headers = ()
 ) -> Table:
     """`wanted` limits the columns. Text without a header takes the first of `headers` that has its width."""
     keep = None if wanted is None else {loose(name) for name in wanted}
@@ -44,6 +55,9 @@ def read_table(
 
     if isinstance(source, Table):
         return source
+    if isinstance(source, Batch):
+        parts = [_read_part(part, str(part), source.whole, choose, headers, groups) for part, groups in source.parts]
+        return stacked(str(source.whole), parts)
     if not isinstance(source, str | Path):
         return _read_frame(source, what, choose)
     return _read_path(Path(source), str(source), choose, headers)
@@ -78,13 +92,13 @@ def _as_arrow(column: Any) -> pa.Array:
         return pa.array(pd.Series(column, dtype=object).map(str, na_action="ignore"), pa.string(), from_pandas=True)
 
 
-def _read_path(path: Path, shown: str, choose: Choose, headers: Sequence[Sequence[str]]) -> Table:
+def _read_path(path: Path, shown: str, choose: Choose, headers: Headers, groups: Sequence[int] = ()) -> Table:
     def is_a(suffixes: str) -> bool:
         return bool(re.search(suffixes, path.name.lower()))
 
     if not path.is_file() and (parts := files_of(path)):
         names = [str(part).replace(str(path), shown) for part in parts]
-        return _stacked(
+        return stacked(
             shown, [_read_part(p, name, path, choose, headers) for p, name in zip(parts, names, strict=True)]
         )
     require_file(path)
@@ -95,9 +109,8 @@ def _read_path(path: Path, shown: str, choose: Choose, headers: Sequence[Sequenc
                 if not files_of(Path(folder)):
                     raise InputError(f"{shown} holds no table.")
                 return _read_path(Path(folder), shown, choose, headers)
-        if is_a(r"\.(parquet|pq)$"):
-            file = pq.ParquetFile(path)
-            return Table(shown, file.schema_arrow.names, file.read(choose(file.schema_arrow.names)))
+        if is_a(PARQUET):
+            return _read_parquet(path, shown, choose, groups)
         if is_a(r"\.(feather|arrow)$"):
             return _read_frame(pa.ipc.open_file(path).read_all(), shown, choose)
         if is_a(r"\.(xlsx|xlsm|xls|ods)$"):
@@ -116,7 +129,24 @@ def _read_path(path: Path, shown: str, choose: Choose, headers: Sequence[Sequenc
         raise InputError(f"{shown} cannot be read: {str(error).strip()}. Mend or export it again.") from None
 
 
-def _read_text(text: Callable[[], str], shown: str, choose: Choose, headers: Sequence[Sequence[str]]) -> Table:
+def _read_parquet(path: Path, shown: str, choose: Choose, groups: Sequence[int]) -> Table:
+    file = pq.ParquetFile(path)
+    names = file.schema_arrow.names
+    if not groups:
+        return Table(shown, names, file.read(choose(names)))
+    above = sum(file.metadata.row_group(group).num_rows for group in range(groups[0]))
+    return Table(shown, names, file.read_row_groups(groups, choose(names)), lambda i: f"{shown}, row {above + i + 1}")
+
+
+def row_groups(path: Path) -> list[int]:
+    """How many rows each has. There are none in a file that is not sound Parquet: reading it says why."""
+    with contextlib.suppress(pa.ArrowException, OSError):
+        metadata = pq.read_metadata(path)
+        return [metadata.row_group(group).num_rows for group in range(metadata.num_row_groups)]
+    return []
+
+
+def _read_text(text: Callable[[], str], shown: str, choose: Choose, headers: Headers) -> Table:
     """The text is asked for again only to find the line of a bad cell."""
     encoded = text().encode()
     layout = Layout.of(encoded)
@@ -150,11 +180,13 @@ def files_of(path: Path) -> list[Path]:
     return sorted((p for p in found if p.is_file()), key=lambda p: re.sub(r"\d+", lambda n: n[0].zfill(30), str(p)))
 
 
-def _read_part(part: Path, shown: str, whole: Path, choose: Choose, headers: Sequence[Sequence[str]]) -> Table | None:
+def _read_part(
+    part: Path, shown: str, whole: Path, choose: Choose, headers: Headers, groups: Sequence[int] = ()
+) -> Table | None:
     """Folders named like `day=3` give a column. A part without a byte has no rows."""
     if not part.stat().st_size:
         return None
-    table = _read_path(part, shown, choose, headers)
+    table = _read_path(part, shown, choose, headers, groups)
     folders = [folder for folder in part.parent.parts if "=" in folder and folder not in whole.parts]
     for name, value in (unquote(folder).split("=", 1) for folder in folders):
         if name not in table.names:
@@ -163,7 +195,7 @@ def _read_part(part: Path, shown: str, whole: Path, choose: Choose, headers: Seq
     return table
 
 
-def _stacked(source: str, found: list[Table | None]) -> Table:
+def stacked(source: str, found: Sequence[Table | None]) -> Table:
     parts = [part for part in found if part is not None]
     if not parts:
         raise InputError(f"{source} is empty: none of its parts has a row.")
@@ -194,44 +226,3 @@ def fingerprint(source: Any) -> str | None:
         return hashlib.sha256("".join(str(fingerprint(part)) for part in files_of(Path(source))).encode()).hexdigest()
     with Path(source).open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
-
-
-def refuse_to_overwrite(out: PathLike, inputs: Iterable[Any]) -> None:
-    """`out` must be none of the files that the work reads, and no folder that holds one."""
-    files = (file for source in inputs if isinstance(source, str | Path) for file in files_of(Path(source)))
-    if any(file.resolve().is_relative_to(Path(out).resolve()) for file in files):
-        raise InputError(f"{out} is, or holds, an input of this command. Choose another --out.")
-
-
-def check_writable(out: PathLike, inputs: Iterable[Any] = ()) -> None:
-    """Before the work starts."""
-    refuse_to_overwrite(out, inputs)
-    if Path(out).suffix.lower() not in (".csv", ".parquet") or Path(out).is_dir():
-        raise InputError(f"{out}: name a file that ends in .csv or .parquet.")
-
-
-def write_table(frame: pd.DataFrame, out: PathLike) -> None:
-    """In a CSV file, a text that a spreadsheet would run as a formula gets a leading apostrophe."""
-    import pyarrow.csv as arrow_csv
-
-    check_writable(out)
-    with atomic(Path(out)) as draft:
-        if draft.suffix.lower() == ".parquet":
-            pq.write_table(
-                pa.Table.from_pandas(frame, preserve_index=False), draft, use_dictionary=False, write_statistics=False
-            )
-            return
-        frame = frame.rename(columns=_inert)
-        if all(pd.api.types.is_numeric_dtype(dtype) for dtype in frame.dtypes) and frame.shape[1] > 1:
-            with draft.open("wb") as file:  # Arrow is ten times as fast, but quotes every name and text
-                file.write(frame.head(0).to_csv(index=False, lineterminator="\n").encode())
-                arrow = pa.Table.from_pandas(frame, preserve_index=False)
-                arrow_csv.write_csv(arrow, file, arrow_csv.WriteOptions(include_header=False))
-        else:
-            texts = {name: frame[name].map(_inert) for name in frame.select_dtypes(exclude="number")}
-            frame.assign(**texts).to_csv(draft, index=False, lineterminator="\n")
-
-
-def _inert(cell: Any) -> Any:
-    is_formula = isinstance(cell, str) and re.match(r"\s*(=|[+@-].*[(|!])", cell, re.DOTALL)
-    return f"'{cell}" if is_formula else cell

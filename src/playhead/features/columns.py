@@ -10,6 +10,7 @@ from pydantic import BeforeValidator, Field
 from playhead.base.arrays import Array
 from playhead.base.settings import Names, as_list
 from playhead.data.ids import Ids
+from playhead.data.log import Log
 from playhead.data.settings import Data, Need
 from playhead.features.generator import GENERATORS, Generator, Part, require_time
 from playhead.features.scene import Scene, View
@@ -18,8 +19,15 @@ from playhead.history.clocks import Clock
 DAY = 86400
 
 
+class _OfOwnRow(Generator):
+    splits_by_key: ClassVar[bool] = True
+
+    def minds_ties(self, log: Log) -> bool:
+        return False
+
+
 @GENERATORS.register
-class Columns(Generator):
+class Columns(_OfOwnRow):
     """Columns as they are. A date gives its seconds, and a text its place among the training file's sorted values."""
 
     kind: str = "columns"
@@ -40,7 +48,7 @@ class Columns(Generator):
 
 
 @GENERATORS.register
-class Calendar(Generator):
+class Calendar(_OfOwnRow):
     """Parts of the time, in UTC: `hour`, `weekday` (Monday is 0), `month` and `date` (days since 1970).
 
     Each is also a key, such as `calendar.date`.
@@ -79,7 +87,7 @@ def _calendar(unit: str, seconds: Array) -> Array:
 
 
 @GENERATORS.register
-class Age(Generator):
+class Age(_OfOwnRow):
     """Days from a date, such as the item's release, to the row's time."""
 
     kind: str = "age"

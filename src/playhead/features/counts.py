@@ -64,6 +64,7 @@ class Repeats(Keyed):
 
     kind: str = "repeats"
 
+    splits_by_key: ClassVar[bool] = True
     example: ClassVar[dict[str, object]] = {"keys": ["item", "genre"]}
 
     def check(self, data: Data, clock: Clock) -> None:

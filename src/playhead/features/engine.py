@@ -48,7 +48,9 @@ def fit_on(plan: Plan, timeline: Timeline, snapshot: Array | None, learnt: Learn
     return learnt
 
 
-class _Placed(NamedTuple):
+class Placed(NamedTuple):
+    """A part, and the line of its first feature."""
+
     part: Part
     start: int
     on_snapshot: bool
@@ -59,7 +61,7 @@ class Layout:
     """The dense features, and their parts grouped by key, the largest group first."""
 
     columns: list[Feature]
-    tasks: list[list[_Placed]]
+    tasks: list[list[Placed]]
     has_blocks: bool
 
     @classmethod
@@ -67,13 +69,13 @@ class Layout:
         """A generator that fits on other features picks their parts with `only`. None of them needs the snapshot."""
         plan, distinct = scene.plan, _Names()
         columns: list[Feature] = []
-        tasks: dict[object, list[_Placed]] = {}
+        tasks: dict[object, list[Placed]] = {}
         for path, generator in plan.generators.items():
             for part in () if only and generator.on_snapshot else generator.parts(scene):
                 on_snapshot = generator.on_snapshot or plan.on_snapshot([*part.key, *part.uses])
                 if not only or (only(part) and not on_snapshot):
                     tasks.setdefault(frozenset(part.key) or len(columns), []).append(
-                        _Placed(part, len(columns), on_snapshot)
+                        Placed(part, len(columns), on_snapshot)
                     )
                     columns += [Feature(distinct(name), path, part.key) for name in part.names]
                 if len(columns) > MOST_FEATURES:
@@ -116,7 +118,7 @@ def compute(
             part.reshape(width, len(view.rows)) for part, view in zip(np.split(local.buffer, ends), views, strict=False)
         ]
 
-    def fill(task: list[_Placed]) -> None:
+    def fill(task: list[Placed]) -> None:
         ids = scene.key(task[0].part.key)
         for part, start, on_snapshot in task:
             outs = [dense[start : start + len(part.names)]] if is_direct else buffers(len(part.names))

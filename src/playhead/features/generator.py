@@ -46,6 +46,8 @@ class Generator(Settings):
     """Whether `fit` learns from the snapshot's rows and labels. Otherwise it must not read labels."""
     keeps_warm: ClassVar[bool] = True
     """Whether it remembers history in `view.state` alone. Otherwise a warm run sweeps all history for each call."""
+    splits_by_key: ClassVar[bool] = False
+    """Whether a feature follows from the rows of its key and from `view.prior` alone, so that a cluster can run it."""
     example: ClassVar[dict[str, object]] = {}
     """Settings for the contract tests, over the columns of `playhead.testing.sample_log`."""
 
@@ -120,6 +122,8 @@ class Keyed(Generator):
 
 class Statistic(Keyed):
     """A running statistic by key. A subclass names its outputs, and runs a kernel along a view's steps."""
+
+    splits_by_key: ClassVar[bool] = True
 
     def outputs(self) -> list[str]:
         return [self.kind]

@@ -34,7 +34,7 @@ class Memory:
 
     def read(self, timeline: Timeline) -> Features:
         """The features of the timeline's rows to predict. The states are left as they were."""
-        sizes, scene = {key: pairs.size for key, pairs in self.pairs.items()}, _WarmScene(self, timeline, undoes=True)
+        sizes, scene = {key: pairs.size for key, pairs in self.pairs.items()}, WarmScene(self, timeline, undoes=True)
         try:
             return self._sweep(scene)
         finally:
@@ -45,7 +45,7 @@ class Memory:
 
     def advance(self, timeline: Timeline) -> None:
         """Fold in, for good, all that the timeline's one row to predict sees."""
-        self._sweep(_WarmScene(self, timeline, undoes=False))
+        self._sweep(WarmScene(self, timeline))
         self.floor = int(timeline.ticks.events[timeline.places[-1]])
 
     def _sweep(self, scene: Scene) -> Features:
@@ -53,8 +53,10 @@ class Memory:
         return compute(scene, scene.timeline.places[scene.timeline.first_later :], layout=self._layout)
 
 
-class _WarmScene(Scene):
-    def __init__(self, memory: Memory, timeline: Timeline, undoes: bool) -> None:
+class WarmScene(Scene):
+    """One whose states, and whose numbers for keys, are those of the memory."""
+
+    def __init__(self, memory: Memory, timeline: Timeline, undoes: bool = False) -> None:
         super().__init__(memory.plan, timeline, memory.learnt)
         self.memory, self.undoes, self.asked = memory, undoes, 0
         self.touched: list[tuple[Array, Array, Array]] = []

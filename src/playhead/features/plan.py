@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping
 
 from playhead.base.errors import InputError
+from playhead.data.log import Log
 from playhead.data.settings import Data, Need
 from playhead.features.generator import Generator
 from playhead.history.clocks import Clock
@@ -40,6 +41,9 @@ class Plan:
                 elif not self._may_use(generator, need):
                     raise InputError(f"{need.path}: {generator.kind} cannot use {need.column} here. Name a column.")
         return needs
+
+    def minds_ties(self, log: Log) -> bool:
+        return any(generator.minds_ties(log) for generator in self.generators.values())
 
     def on_snapshot(self, names: Iterable[str]) -> bool:
         """Whether any of these keys or values comes, however indirectly, from the snapshot."""

@@ -9,7 +9,7 @@ from playhead.base.settings import SECOND, Duration, nanoseconds
 from playhead.data.ids import Ids
 from playhead.data.settings import Data
 from playhead.features.generator import GENERATORS, Statistic, ValueStatistic, require_order
-from playhead.features.scene import View
+from playhead.features.scene import Overall, View
 from playhead.history.clocks import Clock
 
 
@@ -109,7 +109,25 @@ class Session(ValueStatistic):
         stream, times, gap = view.stream(self.of), view.log.when, nanoseconds(self.gap)
         _session_events(view.events, ids.codes, times, gap, view.state(ids, 0, 0, 0, 0, dtype=np.int64), out)
         latest, state = view.state(ids, 0, dtype=np.int64), view.state(ids, 0, 0, 0)
-        _session_values(stream.steps, ids.codes, stream.values, times, gap, latest, state, view.state(None, 0, 0), out)
+        (is_high,) = view.overall(Overall(_highs, self.of, at_folds=True))
+        _session_values(stream.steps, ids.codes, stream.values, is_high, times, gap, latest, state, out)
+
+
+def _highs(view: View, of: str | None) -> Array:
+    """For each row, whether its value lies above the mean of all, once it has folded in."""
+    stream, out = view.stream(of), np.zeros((1, len(view.log)), bool)
+    _high(stream.steps, stream.values, view.state(None, 0, 0), out[0])
+    return out
+
+
+@kernel
+def _high(steps: Array, values: Array, state: Array, out: Array) -> None:
+    for step in steps:
+        if step >= 0:
+            state[0, 0] += 1
+            state[0, 1] += values[step]
+            mean = state[0, 1] / state[0, 0]
+            out[step] = values[step] > mean or (values[step] == mean and mean > 0)
 
 
 @kernel
@@ -130,16 +148,9 @@ def _session_events(steps: Array, keys: Array, times: Array, gap: int, state: Ar
 
 @kernel
 def _session_values(
-    steps: Array,
-    keys: Array,
-    values: Array,
-    times: Array,
-    gap: int,
-    latest: Array,
-    state: Array,
-    whole: Array,
+    steps: Array, keys: Array, values: Array, is_high: Array, times: Array, gap: int, latest: Array, state: Array,
     out: Array,
-) -> None:
+) -> None:  # fmt: skip
     i = 0
     for step in steps:
         row = max(step, ~step)
@@ -148,17 +159,8 @@ def _session_values(
         if times[row] - latest[key, 0] > gap:
             count = total = streak = 0.0
         if step >= 0:
-            whole[0, 0] += 1
-            whole[0, 1] += values[row]
-            mean = whole[0, 1] / whole[0, 0]
-            is_high = values[row] > mean or (values[row] == mean and mean > 0)
-            streak = max(streak, 0) + 1 if is_high else min(streak, 0) - 1
-            state[key, 0], state[key, 1], state[key, 2], latest[key, 0] = (
-                count + 1,
-                total + values[row],
-                streak,
-                times[row],
-            )
+            state[key, 0], state[key, 1], latest[key, 0] = count + 1, total + values[row], times[row]
+            state[key, 2] = max(streak, 0) + 1 if is_high[row] else min(streak, 0) - 1
         else:
             out[3, i], out[4, i] = total / count, streak
             i += 1

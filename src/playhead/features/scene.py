@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -28,6 +28,15 @@ class Learnt:
     arrays: dict[str, Arrays] = field(default_factory=dict)
     edge: int = 0
     """Only rows with a tick above this may see the whole snapshot, and get features from it."""
+
+
+class Overall(NamedTuple):
+    """A running statistic of all rows, which statistics by key lean on. A cluster computes it once, for all shards."""
+
+    compute: Callable[["View", str | None], Array]
+    of: str | None
+    at_folds: bool = False
+    """Whether its lines have an entry for each row of the log, made as the row folds in, and not one for each read."""
 
 
 class Scene:
@@ -66,6 +75,9 @@ class Scene:
         if any(start):
             state[:] = start
         return state
+
+    def overall(self, statistic: Overall, view: "View") -> Array:
+        return statistic.compute(view, statistic.of)
 
     def sweeps(self, wanted: Array, live: bool, within: Array | None) -> list[Sweep]:
         return self.timeline.sweeps(wanted, live, within)
@@ -106,10 +118,9 @@ class View:
             values = self.scene.memo(
                 ("values", of), lambda: self.log.target if is_target else self.log.numbers(str(of))
             )
-            is_outcome = is_target or of in self.log.outcomes
-            enters, own = (
-                (self.ticks.labels, None) if is_outcome else (self.ticks.events, partial(gather, values, self.rows))
-            )
+            is_outcome = self.log.is_outcome(of)
+            enters = self.ticks.labels if is_outcome else self.ticks.events
+            own = None if is_outcome else partial(gather, values, self.rows)
             known = ~np.isnan(values)
             shared = enters is self.ticks.events and known.all()
             return Stream(self.events if shared else self.sweep.steps(enters, known), values, own)
@@ -118,10 +129,10 @@ class View:
 
     def prior(self, of: str | None = None) -> Array:
         """For each read, the mean of all the values that it sees."""
-        stream = self.stream(of)
-        return self.memo(
-            ("prior", of), lambda: _prior(stream.steps, stream.values, self.state(None, 0, 0), len(self.rows))
-        )
+        return self.overall(Overall(_priors, of))[0]
+
+    def overall(self, statistic: Overall) -> Array:
+        return self.memo(statistic, lambda: self.scene.overall(statistic, self))
 
     def state(self, ids: Ids | None, *start: float, dtype: Any = np.float64) -> Array:
         """A statistic's memory: a line for each code of `ids`, or one for all rows. Each begins as `start`.
@@ -135,9 +146,15 @@ class View:
         return gather(values, self.rows)
 
 
+def _priors(view: View, of: str | None) -> Array:
+    stream, out = view.stream(of), np.empty((1, len(view.rows)), np.float32)
+    _prior(stream.steps, stream.values, view.state(None, 0, 0), out[0])
+    return out
+
+
 @kernel
-def _prior(steps: Array, values: Array, state: Array, reads: int) -> Array:
-    total, count, i, out = state[0, 0], state[0, 1], 0, np.empty(reads, np.float32)
+def _prior(steps: Array, values: Array, state: Array, out: Array) -> None:
+    total, count, i = state[0, 0], state[0, 1], 0
     for step in steps:
         if step >= 0:
             total += values[step]
@@ -146,4 +163,3 @@ def _prior(steps: Array, values: Array, state: Array, reads: int) -> Array:
             out[i] = total / count
             i += 1
     state[0, 0], state[0, 1] = total, count
-    return out

@@ -13,7 +13,7 @@ from playhead.base.prefetch import prefetch_key
 from playhead.data.ids import Ids
 from playhead.data.settings import Data, Need
 from playhead.features.generator import GENERATORS, Part, Statistic
-from playhead.features.scene import Scene, View
+from playhead.features.scene import Overall, Scene, View
 
 
 @GENERATORS.register
@@ -49,31 +49,50 @@ class Slope(Statistic):
             raise InputError(
                 f"slope: {self.against} is known only after the event, so it would leak. Name another in `against`."
             )
-        states = view.state(ids, 0, 0, 0, 0, 0), view.state(None, 0, 0, 0, 0, 0)
-        _slope(labels.steps, ids.codes, numbers.values, labels.values, numbers.own(), float(self.alpha), *states, out)
+        trend, state = view.overall(Overall(_trends, self.against)), view.state(ids, 0, 0, 0, 0, 0)
+        x, alpha = numbers.values, float(self.alpha)
+        _slope(labels.steps, ids.codes, x, labels.values, numbers.own(), alpha, trend, state, out)
+
+
+def _trends(view: View, against: str | None) -> Array:
+    """For each read, the slope of all rows, and the variance of their numbers."""
+    labels, out = view.stream(), np.empty((2, len(view.rows)))
+    _trend(labels.steps, view.stream(against).values, labels.values, view.state(None, 0, 0, 0, 0, 0), out)
+    return out
+
+
+@kernel
+def _trend(steps: Array, x: Array, y: Array, state: Array, out: Array) -> None:
+    i = 0
+    for step in steps:
+        if step < 0:
+            out[0, i], out[1, i] = state[0, 4] / state[0, 3], state[0, 3] / state[0, 0]
+            i += 1
+        elif not np.isnan(x[step]):
+            _add_point(state, 0, x[step], y[step])
 
 
 @kernel
 def _slope(
-    steps: Array, keys: Array, x: Array, y: Array, own: Array, alpha: float, state: Array, whole: Array, out: Array
+    steps: Array, keys: Array, x: Array, y: Array, own: Array, alpha: float, trend: Array, state: Array, out: Array
 ) -> None:
-    i = 0  # a line of state: the count, the means of x and y, and the sums of dx·dx and dx·dy
+    i = 0
     for j, step in enumerate(steps):
         prefetch_key(state, keys, steps, j)
         key = keys[max(step, ~step)]
         if step < 0:
-            overall, weight = whole[0, 4] / whole[0, 3], alpha * whole[0, 3] / whole[0, 0]
+            overall, weight = trend[0, i], alpha * trend[1, i]
             slope, deviation = (state[key, 4] + weight * overall) / (state[key, 3] + weight), own[i] - state[key, 1]
             out[0, i], out[1, i] = slope, deviation if state[key, 0] else np.nan
             out[2, i] = (slope - overall) * deviation
             i += 1
         elif not np.isnan(x[step]):
             _add_point(state, key, x[step], y[step])
-            _add_point(whole, 0, x[step], y[step])
 
 
 @kernel
 def _add_point(state: Array, key: int, x: float, y: float) -> None:
+    """A line of state has the count, the means of x and y, and the sums of dx·dx and dx·dy."""
     state[key, 0] += 1
     dx = x - state[key, 1]
     state[key, 1] += dx / state[key, 0]

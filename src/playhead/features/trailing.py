@@ -12,14 +12,10 @@ from playhead.features.scene import Stream, View
 
 def trailing(view: View, stream: Stream, ids: Ids, span: str) -> Array:
     """Two lines, count and sum, over the visible rows at most `span` before each read."""
-    out, used = np.empty((2, len(view.rows))), view.state(None, 0, dtype=np.int64)
+    out, used = np.empty((2, len(view.rows))), view.state(Ids(np.zeros(1, np.int32), 1), 0, dtype=np.int64)
     pool = Ids(np.zeros(0, np.int32), int(used[0, 0]) + len(stream.steps) - len(view.rows) + 1)
-    ends, chain, sums = (
-        view.state(ids, 0, 0, 0, dtype=np.int32),
-        view.state(pool, 0, 0, 0, dtype=np.int32),
-        view.state(pool, 0),
-    )
-    links = used, ends, chain, sums, view.state(pool, 0, dtype=np.int64)
+    ends, chain = (view.state(lines, 0, 0, 0, dtype=np.int32) for lines in (ids, pool))
+    links = used, ends, chain, view.state(pool, 0), view.state(pool, 0, dtype=np.int64)
     _trailing(stream.steps, ids.codes, stream.values, view.log.when, nanoseconds(span), links, out)
     return out
 

@@ -130,12 +130,12 @@ class Time(_Flowing):
         return self._spans(log, log.when).events
 
     def ticks(self, log: Log) -> Ticks:
-        return self.ticks_at(self._spans(log, log.when), log.when.max())
+        return self.ticks_at(self._spans(log, log.when), log.end.when)
 
     def later_ticks(self, log: Log, rows: Log, live: bool) -> Ticks:
         both = log.followed_by(rows) if self.together else rows
         spans = self._spans(both, both.when, None if live else len(log))
-        return self.ticks_at(spans.map(lambda when: when[len(both) - len(rows) :]), log.when.max())
+        return self.ticks_at(spans.map(lambda when: when[len(both) - len(rows) :]), log.end.when)
 
     def ticks_at(self, times: Ticks, last: int) -> Ticks:
         """The ticks of times, for a log that ends at `last`."""
@@ -154,10 +154,10 @@ class Order(_Flowing):
         return self.refresh
 
     def position(self, log: Log) -> Array:
-        return self._spans(log, np.arange(len(log))).events
+        return self._spans(log, log.places).events
 
     def ticks(self, log: Log) -> Ticks:
-        return self._in_blocks(self._spans(log, np.arange(len(log))), len(log) - 1)
+        return self._in_blocks(self._spans(log, log.places), log.end.place)
 
     def _replay(self, rows: Log) -> Ticks:
         return self._in_blocks(self._spans(rows, np.arange(len(rows))), -1)
@@ -186,7 +186,8 @@ class Peel(Clock):
 
     def ticks(self, log: Log) -> Ticks:
         rounds = count_rounds(log.users.codes, log.when, self.matching(log)).astype(np.int64)
-        ticks = np.where(rounds > 0, -rounds, -rounds.max(initial=0) - 1)
+        most = log.part_of.place + 1 if log.part_of else rounds.max(initial=0)
+        ticks = np.where(rounds > 0, -rounds, -most - 1)
         return Ticks(ticks, ticks)
 
 

@@ -28,17 +28,10 @@ class Timeline:
     def of(
         cls, clock: Clock, log: Log, ticks: Ticks, later: tuple[Log, Ticks] | None = None, by_content: bool = True
     ) -> Self:
-        """Sort by tick, then time, then content. Labels come last, so that they cannot move an unlike event."""
         first_later = len(log)
         if later is not None:
             log, ticks = log.followed_by(later[0]), ticks.followed_by(later[1])
-        if clock.kind == "order":
-            origin = sort_rows(ticks.events)
-        else:
-            times = [log.when] if log.data.time and log.when is not ticks.events else []
-            by_place = clock.kind == "peel" and not log.data.time
-            ties = [log.when] if by_place else in_parallel(log.content, [False, True] * by_content)
-            origin = sort_rows(ticks.events, *times, *ties)
+        origin = sort_rows(*sort_keys(clock, log, ticks.events, by_content))
         log = log.take(origin)
         return cls(clock, log, ticks.map(lambda values: gather(values, origin)), origin, first_later)
 
@@ -67,3 +60,13 @@ class Timeline:
             Sweep(np.arange(len(ticks), dtype=np.int32) if live else history, rows_where(wanted & apart), ticks)
         )
         return [sweep for sweep in sweeps if len(sweep.reads)] or sweeps[-1:]
+
+
+def sort_keys(clock: Clock, log: Log, ticks: Array, by_content: bool = True) -> list[Array]:
+    """By tick, then time, then content. Labels come last, so that they cannot move an unlike event."""
+    if clock.kind == "order":
+        return [ticks]
+    if clock.kind == "peel" and not log.data.time:
+        return [ticks, log.places]
+    times = [log.when] if log.data.time and log.when is not ticks else []
+    return [ticks, *times, *in_parallel(log.content, [False, True] * by_content)]

@@ -4,6 +4,8 @@ import itertools
 import re
 import warnings
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from functools import cache, partial
 from typing import Any, ClassVar
 
 import numpy as np
@@ -29,6 +31,43 @@ def _threads_for(features: Features) -> int:
     return threads() if features.dense.size + 10 * len(features) * len(features.blocks) > 200_000 else 1
 
 
+@dataclass
+class Watch:
+    """The loss after each tree, and the rule for when there are enough."""
+
+    most: int
+    stops_early: bool
+    losses: list[float] = field(default_factory=list)
+
+    @property
+    def best(self) -> int:
+        return int(np.argmin(self.losses)) + 1 if self.stops_early else len(self.losses)
+
+    def is_done(self, loss: float) -> bool:
+        self.losses.append(loss)
+        return len(self.losses) in (self.most, self.best + PATIENCE + self.best // 5)
+
+    def fitted(self, model: bytes, rows: int) -> Arrays:
+        numbers = {"trees": self.best, "rows": rows, "curve": self.losses}
+        return {"model": np.frombuffer(model, np.uint8)} | {name: np.array(value) for name, value in numbers.items()}
+
+
+def can_stop(rows: int, aside: int, *labels: Array) -> bool:
+    """Whether so many rows kept aside can tell when to stop. `labels` are theirs, and the others'."""
+    return FEWEST_STOPPING_ROWS <= aside < rows / 2 and all(len(part) and np.ptp(part) for part in labels)
+
+
+def rows_of(examples: Examples, chosen: Array | None = None) -> Rows:
+    own = slice(None) if chosen is None else rows_where(chosen)
+    features = examples.features if isinstance(own, slice) else examples.features.take(own)
+    return features.matrix(), examples.labels[own], None if examples.weights is None else examples.weights[own]
+
+
+def some_rows(examples: Examples) -> Rows:
+    """For a learning curve, where no rows are kept aside."""
+    return rows_of(examples, np.arange(len(examples.labels)) % (len(examples.labels) // WATCHED_ROWS + 1) == 0)
+
+
 class Booster(Model):
     trees: int | None = Field(None, ge=1)
     """By default, trees are added until they stop helping on a part of the training rows."""
@@ -39,7 +78,10 @@ class Booster(Model):
         """Add a tree at a time. Yield the loss on `watched`, and a way to save the first so many trees."""
         raise NotImplementedError
 
-    def defaults(self, examples: Examples) -> dict[str, Any]:
+    def defaults(self, examples: Examples, rows: int) -> dict[str, Any]:
+        raise NotImplementedError
+
+    def main_name(self, name: str) -> str:
         raise NotImplementedError
 
     def contributions(self, loaded: Any, features: Features) -> Array:
@@ -53,40 +95,33 @@ class Booster(Model):
             link = min(LINKS, key=lambda link: np.abs(link(raw) - predictions).max())
         return np.insert(through(link, parts), [-1] * len(features.ids), 0, axis=1)
 
-    def fit(self, examples: Examples) -> Arrays:
-        features, labels = examples.features, examples.labels
+    def planned(self, rows: int, validated: Arrays | None) -> int | None:
+        """The number of trees, if it is known beforehand. A refit has more rows, and so a few more trees."""
         trees = self.trees or next((self.params[name] for name in TREE_COUNTS if name in self.params), None)
-        train, stop = None, None
+        if not trees and validated:
+            return round(int(validated["trees"]) * (rows / int(validated["rows"])) ** 0.5)
+        return trees
 
-        def rows(chosen: Array | None = None) -> Rows:
-            own = slice(None) if chosen is None else rows_where(chosen)
-            part = features if isinstance(own, slice) else features.take(own)
-            return part.matrix(), labels[own], None if examples.weights is None else examples.weights[own]
+    def settings(self, examples: Examples, rows: int) -> dict[str, Any]:
+        """The library's parameters for so many rows, each by its main name."""
+        given = self.defaults(examples, rows) | {k: v for k, v in self.params.items() if k not in TREE_COUNTS}
+        return {self.main_name(name): value for name, value in given.items()}
 
-        if not trees and examples.validated:
-            trees = round(int(examples.validated["trees"]) * (len(labels) / int(examples.validated["rows"])) ** 0.5)
-        elif not trees:
-            marked = examples.stopping()
-            if (
-                FEWEST_STOPPING_ROWS <= marked.sum() < len(labels) / 2
-                and np.ptp(labels[marked])
-                and np.ptp(labels[~marked])
-            ):
-                train, stop = rows(~marked), rows(marked)
-            trees = MOST_TREES if stop else UNSTOPPED_TREES
-        params = self.defaults(examples) | {k: v for k, v in self.params.items() if k not in TREE_COUNTS}
-        train = train or rows()
-        losses: list[float] = []
-        with progress(self.name or self.kind, None if stop else trees) as step:
-            watched = stop or rows(np.arange(len(labels)) % (len(labels) // WATCHED_ROWS + 1) == 0)
-            for loss, save in self.grow(params, train, watched):  # noqa: B007
-                losses.append(loss)
+    def fit(self, examples: Examples) -> Arrays:
+        labels = examples.labels
+        trees = self.planned(len(labels), examples.validated)
+        marked = np.zeros(len(labels), bool) if trees else examples.stopping()
+        if can_stop(len(labels), int(marked.sum()), labels[marked], labels[~marked]):
+            watch, train, watched = Watch(MOST_TREES, True), rows_of(examples, ~marked), rows_of(examples, marked)
+        else:
+            watch, train, watched = Watch(trees or UNSTOPPED_TREES, False), rows_of(examples), some_rows(examples)
+        growth = self.grow(self.settings(examples, len(labels)), train, watched)
+        with progress(self.name or self.kind, None if watch.stops_early else watch.most) as step:
+            while True:
+                loss, save = next(growth)
                 step()
-                best = int(np.argmin(losses)) + 1 if stop else len(losses)
-                if len(losses) in (trees, best + PATIENCE + best // 5):
-                    break
-            model = np.frombuffer(save(best), np.uint8)
-        return {"model": model, "trees": np.array(best), "rows": np.array(len(train[1])), "curve": np.array(losses)}
+                if watch.is_done(loss):
+                    return watch.fitted(save(watch.best), len(train[1]))
 
 
 @MODELS.register
@@ -99,8 +134,7 @@ class XGBoost(Booster):
         "learning_rate": "eta", "reg_lambda": "lambda", "random_state": "seed", "n_jobs": "nthread"
     }  # fmt: skip
 
-    def defaults(self, examples: Examples) -> dict[str, Any]:
-        rows = len(examples.labels)
+    def defaults(self, examples: Examples, rows: int) -> dict[str, Any]:
         return {
             "objective": "binary:logistic" if examples.is_classification else "reg:squarederror",
             "eta": 0.06 if rows < 500_000 else 0.12,
@@ -114,14 +148,27 @@ class XGBoost(Booster):
             "nthread": _threads_for(examples.features),
         }
 
+    def main_name(self, name: str) -> str:
+        return self.ALIASES.get(name, name)
+
+    @staticmethod
+    def is_binned(params: dict[str, Any]) -> bool:
+        return params.get("tree_method", "hist") in ("hist", "auto") and params.get("booster") != "gblinear"
+
+    @staticmethod
+    def loss(metric: str, value: float) -> float:
+        return -value if re.search("(^|-)(auc|map|ndcg|pre)", metric) else value
+
+    @staticmethod
+    def saved(booster: Any, trees: int) -> bytes:
+        return bytes((booster if '"gblinear"' in booster.save_config() else booster[:trees]).save_raw("ubj"))
+
     def grow(self, params: dict[str, Any], train: Rows, watched: Rows) -> Growth:
         import xgboost
 
-        params = {self.ALIASES.get(name, name): value for name, value in params.items()}
-        binned = params.get("tree_method", "hist") in ("hist", "auto") and params.get("booster") != "gblinear"
         data: xgboost.DMatrix
         try:
-            if binned:
+            if self.is_binned(params):
                 data = xgboost.QuantileDMatrix(
                     *train[:2], weight=train[2], max_bin=params["max_bin"], nthread=params["nthread"]
                 )
@@ -135,14 +182,10 @@ class XGBoost(Booster):
                 if unused := re.search(r'Parameters: \{ "(.+?)"', str(warning.message)):
                     known = [*xgboost.XGBModel().get_params(), *params.keys() - {unused[1]}]
                     raise InputError(f"params.{unused[1]}: XGBoost has no use for it. {nearest(unused[1], known)}")
-
-            def save(trees: int) -> bytes:
-                return bytes((booster if params.get("booster") == "gblinear" else booster[:trees]).save_raw("ubj"))
-
             for tree in itertools.count():
                 booster.update(data, tree)
                 metric, value = booster.eval(aside).rpartition("\t")[2].split(":")
-                yield float(value) * (-1 if re.search("-(auc|map|ndcg|pre)", metric) else 1), save
+                yield self.loss(metric, float(value)), partial(self.saved, booster)
         except (xgboost.core.XGBoostError, TypeError) as error:
             raise InputError("params: " + re.sub(r"^\[[\d:]+] \S+: ", "", str(error).splitlines()[0])) from None
 
@@ -170,8 +213,7 @@ class LightGBM(Booster):
 
     kind: str = "lightgbm"
 
-    def defaults(self, examples: Examples) -> dict[str, Any]:
-        rows = len(examples.labels)
+    def defaults(self, examples: Examples, rows: int) -> dict[str, Any]:
         return {
             "objective": "binary" if examples.is_classification else "regression",
             "learning_rate": 0.05 if rows < 500_000 else 0.1,
@@ -190,23 +232,27 @@ class LightGBM(Booster):
             "verbosity": -1,
         }
 
+    def main_name(self, name: str) -> str:
+        """With its log silenced, LightGBM passes over a misspelt name, and prefers our default to a user's alias."""
+        if name not in (names := _lightgbm_names()):
+            raise InputError(f"params.{name}: LightGBM has no such parameter. {nearest(name, names)}")
+        return names[name]
+
+    @staticmethod
+    def loss(booster: Any) -> float:
+        value, is_gain = found[-1][2:4] if (found := booster.eval_valid()) else (0.0, False)
+        return -value if is_gain else value
+
     def grow(self, params: dict[str, Any], train: Rows, watched: Rows) -> Growth:
         import lightgbm
 
-        # With its log silenced, LightGBM passes over a misspelt name, and prefers our default to a user's alias.
-        aliases = lightgbm.basic._ConfigAliases._get_all_param_aliases()
-        names = {alias: name for name, others in aliases.items() for alias in (name, *others)}
-        for name in params.keys() - names.keys():
-            raise InputError(f"params.{name}: LightGBM has no such parameter. {nearest(name, names)}")
-        params = {names[name]: value for name, value in params.items()}
         try:
             data = lightgbm.Dataset(*train[:2], weight=train[2], params=params)
             booster = lightgbm.Booster(params, data)
             booster.add_valid(data.create_valid(*watched, params=params), "watched")
             while True:
                 booster.update()
-                value, is_gain = found[-1][2:4] if (found := booster.eval_valid()) else (0.0, False)
-                yield -value if is_gain else value, lambda trees: booster.model_to_string(trees).encode()
+                yield self.loss(booster), lambda trees: booster.model_to_string(trees).encode()
         except lightgbm.basic.LightGBMError as error:
             raise InputError(f"params: {str(error).splitlines()[0]}") from None
 
@@ -224,3 +270,11 @@ class LightGBM(Booster):
 
     def gains(self, loaded: Any) -> Array:
         return loaded.feature_importance("gain")
+
+
+@cache
+def _lightgbm_names() -> dict[str, str]:
+    import lightgbm
+
+    aliases = lightgbm.basic._ConfigAliases._get_all_param_aliases()
+    return {alias: name for name, others in aliases.items() for alias in (name, *others)}

@@ -93,7 +93,7 @@ def _on(run: Run, rows: Any, live: bool) -> pd.DataFrame:
     table, later, features = run.features(rows, live)
     labelled = later if live else run.reader.later_log(table, run.log, "required")
     logger.info("%s is predicted %s.", table.source, "live, as by replay" if live else "frozen, as by predict")
-    return _labelled(run.scored(table, labelled, features), table, np.arange(len(table)))
+    return _labelled(run.scored(table, labelled, *run.estimate(features)), table, np.arange(len(table)))
 
 
 def _answered(run: RunLike, results: Results, table: Table) -> pd.DataFrame:

@@ -26,6 +26,7 @@ from playhead.validation.metrics import METRICS
 from playhead.validation.splits import VALIDATIONS, Validation
 
 MOST_VALUES = 1_000_000
+PLUGIN_MODULE = "playhead_plugin_"
 
 
 class Config(Settings):
@@ -70,6 +71,10 @@ class Config(Settings):
     def the_validation(self) -> Validation:
         assert self.validation, "the config has not been mirrored"
         return self.validation
+
+    @property
+    def follows_test_file(self) -> bool:
+        return self.data.test is not None and not (self.clock and self.validation)
 
     def steps(self) -> Iterator[tuple[str, Step]]:
         """Every post-processing step, with its path."""
@@ -156,7 +161,7 @@ def _load_plugin(name: str, folder: Path) -> str:
     path = (folder / name).resolve()
     if not path.is_file():
         raise InputError(f"plugins: {path} does not exist.")
-    spec = importlib.util.spec_from_file_location(f"playhead_plugin_{path.stem}", path)
+    spec = importlib.util.spec_from_file_location(PLUGIN_MODULE + path.stem, path)
     assert spec and spec.loader
     sys.modules[spec.name] = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(sys.modules[spec.name])

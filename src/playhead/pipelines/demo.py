@@ -8,7 +8,7 @@ from playhead.base.errors import InputError
 from playhead.base.files import PathLike, atomic, refuse_to_replace
 from playhead.base.work import require_memory
 from playhead.data.simulator import simulate_log
-from playhead.data.sources import write_table
+from playhead.data.writing import write_table
 from playhead.validation.metrics import METRICS, Truth
 
 FILES = ("train.csv", "test.csv", "answers.csv", "config.yaml")

@@ -8,54 +8,13 @@ import numpy as np
 
 from playhead.base.arrays import Array, Arrays, rows_where
 from playhead.base.errors import InputError
-from playhead.base.settings import nanoseconds
 from playhead.base.work import Stopwatch
-from playhead.data.ids import uniform
 from playhead.features.table import Features
-from playhead.history.rounds import count_rounds
-from playhead.models import Examples, Model
+from playhead.models import Examples
 from playhead.models.post import Steps
+from playhead.pipelines.choice import stopping_rows
 from playhead.pipelines.config import Config
 from playhead.pipelines.history import History
-
-
-def training_rows(history: History) -> list[Array]:
-    """For each model, which rows of the history it trains on."""
-    config, log, clock = history.config, history.log, history.config.the_clock
-    matching, position = clock.matching(log), clock.position(log)
-    usable = matching & ~np.isnan(log.target)
-    if not usable.any():
-        raise InputError("validation: it leaves no labelled row to train on. Hold out less, say {kind: random}.")
-    rounds = count_rounds(log.users.codes, position, matching) if any(m.window for m in config.models) else position
-
-    def choose(i: int, model: Model) -> Array:
-        rows, limits = usable, {}
-        if model.window:
-            limits[f"window: no row falls in it. No user has over {rounds.max()} rounds to train on"] = (
-                rounds >= model.window[0]
-            ) & (rounds <= model.window[1])
-        if isinstance(model.last, str):
-            limits["last: no row falls in it"] = log.when > log.when.max() - nanoseconds(model.last)
-        elif model.last:
-            limits["last: no row falls in it"] = position >= np.sort(position)[-min(model.last, len(log))]
-        if model.where:
-            limits["where: no training row matches it"] = log.matches(model.where)
-        if model.negatives < 1:
-            if not log.is_classification:
-                raise InputError(f"models[{i}].negatives: needs a 0/1 target.")
-            limits["negatives: no row is left"] = (log.target > 0) | (
-                uniform(log.identity(), f"keep {i}") < model.negatives
-            )
-        for problem, allowed in limits.items():
-            if not (rows := rows & allowed).any():
-                raise InputError(f"models[{i}].{problem}.")
-        if log.is_classification and not np.ptp(log.target[rows]):
-            raise InputError(f"models[{i}]: its {rows.sum()} training rows have one class only. Give it more rows.")
-        if log.weights is not None and not log.weights[rows].any():
-            raise InputError(f"data.weight: it is 0 in every training row of models[{i}].")
-        return rows
-
-    return [choose(i, model) for i, model in enumerate(config.models)]
 
 
 @dataclass(frozen=True)
@@ -78,7 +37,7 @@ class Lesson:
             None if log.weights is None else log.weights[own] / log.weights[own].mean(),
             log.is_classification,
             config.seed + i,
-            partial(_stopping, self.history, own),
+            partial(stopping_rows, self.history, own),
             validated,
         )
         if not (model.has_factors or examples.features.all):
@@ -137,9 +96,3 @@ def _adjust(predictions: Array, steps: Steps, owner: str, features: Features) ->
     for i, step in enumerate(steps):
         predictions = step.apply(predictions, features.take(generators=[f"{owner}post[{i}]"]).dense)
     return predictions
-
-
-def _stopping(history: History, rows: Array) -> Array:
-    config, in_file_order = history.config, np.sort(rows)
-    marked = config.the_validation.stopping(history.log.take(in_file_order), config.the_clock, config.seed)
-    return marked[np.searchsorted(in_file_order, rows)]

@@ -12,8 +12,9 @@ from playhead.base.errors import InputError, nearest
 from playhead.base.files import PathLike, atomic, refuse_to_replace
 from playhead.base.settings import as_list, parse
 from playhead.data.settings import Data, is_frame
-from playhead.data.sources import read_table, refuse_to_overwrite
+from playhead.data.sources import read_table
 from playhead.data.survey import Survey, survey
+from playhead.data.writing import refuse_to_overwrite
 from playhead.history.clocks import CLOCKS
 from playhead.pipelines.config import Config, parse_config
 from playhead.pipelines.draft import Draft

@@ -41,8 +41,8 @@ class Mirror:
         return replace(self, clock={"kind": clock}, validation={"kind": "cut"} if is_timed else self.validation)
 
 
-def mirrored(config: Config) -> tuple[Config, list[str]]:
-    """The config with a clock and a validation, and a note if a test file chose them."""
+def mirrored(config: Config, train: Any) -> tuple[Config, list[str]]:
+    """The config with a clock and a validation, and a note if a test file chose them. `train` may be read already."""
     if config.clock and config.validation:
         return config, []
     data, given = config.data, config.clock.kind if config.clock else None
@@ -50,7 +50,7 @@ def mirrored(config: Config) -> tuple[Config, list[str]]:
     if config.clock and config.clock.block():
         mirror = replace(mirror, validation={"kind": "cut"})
     if data.test is not None:
-        mirror = mirror_test(data, *(read_table(file, headers=data.headers) for file in (data.train, data.test)))
+        mirror = mirror_test(data, *(read_table(file, headers=data.headers) for file in (train, data.test)))
     validation = config.validation or VALIDATIONS.build((mirror.under(given) if given else mirror).validation)
     filled = config.model_copy(update={"clock": config.clock or CLOCKS.build(mirror.clock), "validation": validation})
     if not config.clock and data.time:

@@ -10,7 +10,7 @@ import pandas as pd
 
 from playhead.base.files import PathLike
 from playhead.base.work import thread_limit
-from playhead.data.sources import check_writable, write_table
+from playhead.data.writing import check_writable, write_table
 from playhead.pipelines.run import Run
 from playhead.pipelines.store import RunLike, check_destination, load
 

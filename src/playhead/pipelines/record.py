@@ -1,7 +1,8 @@
 """What a run keeps of its training: scores, what was read, and what the scores hold for."""
 
+from collections import Counter
 from importlib.metadata import PackageNotFoundError, version
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -9,28 +10,28 @@ from playhead.base.arrays import Array, Arrays
 from playhead.data.log import Log
 from playhead.data.sources import fingerprint
 from playhead.features.table import Features
-from playhead.models.blends import apply_blend
+from playhead.models.blends import apply_blend, fit_blend
 from playhead.pipelines.config import Config
 from playhead.pipelines.ensemble import Ensemble
-from playhead.pipelines.history import History
 from playhead.pipelines.trial import Trial
-from playhead.reporting.results import truth_of
+from playhead.reporting.results import Results, scored_rows, truth_of
 from playhead.validation.metrics import scores
 from playhead.validation.paired import interval
-from playhead.validation.shapes import shape_of
+from playhead.validation.shapes import Shape
 
+Record = dict[str, Any]
 SCORED_TRAINING_ROWS, DRIFT_ROWS = 30_000, 5_000
 LIBRARIES = "playhead numpy numba pandas pyarrow scikit-learn xgboost xgboost-cpu lightgbm gensim implicit"
 
 
-def metrics(trial: Trial, ensemble: Ensemble, blend: Arrays, members: Array, predictions: Array) -> dict[str, Any]:
+def _metrics(trial: Trial, ensemble: Ensemble, blend: Arrays, members: Array, predictions: Array) -> Record:
     config, truth, metric = ensemble.config, trial.truth, str(ensemble.config.metric)
     validation, trained = trial.score(predictions), truth_of(trial.past.log, trial.train_rows)
     sample = np.arange(0, len(trial.train), len(trial.train) // SCORED_TRAINING_ROWS + 1)
     seen, seen_truth = trial.train.take(sample), trained.take(sample)
     seen_members, is_classification = ensemble.members(seen), trial.held.is_classification
 
-    def both(on_train: Array, on_validation: Array, own: Any = slice(None)) -> dict[str, Any]:
+    def both(on_train: Array, on_validation: Array, own: Any = slice(None)) -> Record:
         return {
             "train": scores(seen_truth.take(own), on_train[own], is_classification),
             "validation": scores(truth, on_validation, is_classification),
@@ -58,12 +59,24 @@ def metrics(trial: Trial, ensemble: Ensemble, blend: Arrays, members: Array, pre
     }
 
 
-def facts(whole: History, trial: Trial, notes: list[str]) -> dict[str, Any]:
-    config = whole.config
+def results(
+    trial: Trial, ensemble: Ensemble, members: Array, predictions: Array, facts: Record
+) -> tuple[Results, Arrays]:
+    """Of the validation; and the blend, fitted on all its rows."""
+    config = ensemble.config
+    blend = fit_blend(config.blend, members, trial.held.target)
+    rows = scored_rows(trial.held, config.model_names, members, predictions).assign(row=trial.held_rows)
+    metrics = _metrics(trial, ensemble, blend, members, predictions)
+    rows = rows.sort_values("row", ignore_index=True)
+    return Results("unsaved", config.model_dump(mode="json"), metrics, facts, rows), blend
+
+
+def facts(trial: Trial, shape: Shape, read: Record, notes: list[str]) -> Record:
+    config = trial.past.config
     return {
-        "shape": "next" if config.the_validation.live else shape_of(trial.past.log, trial.held),
+        "shape": "next" if config.the_validation.live else shape,
         "notes": notes + _notes(config),
-        "read": _read(whole.log),
+        "read": read,
         "observed": [],
         "drift": drift(trial.train, trial.validation, "validation"),
         "inputs": {str(file): digest for file in config.data.sources if (digest := fingerprint(file))},
@@ -71,7 +84,7 @@ def facts(whole: History, trial: Trial, notes: list[str]) -> dict[str, Any]:
     }
 
 
-def drift(train: Features, later: Features, to: str) -> dict[str, Any]:
+def drift(train: Features, later: Features, to: str) -> Record:
     """For each dense feature, the widest gap between its two distributions (Kolmogorov's), with blanks lowest."""
 
     def ordered(features: Features) -> Array:
@@ -87,22 +100,35 @@ def drift(train: Features, later: Features, to: str) -> dict[str, Any]:
     return {"to": to, "features": {c.name: gap(a, b) for c, a, b in lines if c.generator.startswith("features")}}
 
 
-def _read(log: Log) -> dict[str, Any]:
-    blanks = {log.data.target: np.isnan(log.target).sum()}
-    for name in [*log.arrays, *log.sides]:
-        role, _, column = name.partition(":")
-        if column and role != "link":
-            values = log.column(column, role).flat()
-            blanks[column] = (values == 0).sum() if role == "id" else np.isnan(values).sum()
-    ordered = np.sort(log.own_values())
+class Tally(NamedTuple):
+    """Counts of a log, or of all the rows of some of its users."""
+
+    rows: int
+    blanks: Counter[str]
+    times: list[int]
+    duplicates: int
+
+    @classmethod
+    def of(cls, log: Log) -> Self:
+        blanks = {log.data.target: np.isnan(log.target).sum()}
+        for name in [*log.arrays, *log.sides]:
+            role, _, column = name.partition(":")
+            if column and role != "link":
+                values = log.column(column, role).flat()
+                blanks[column] = (values == 0).sum() if role == "id" else np.isnan(values).sum()
+        ordered = np.sort(log.own_values())
+        times = [int(log.when.min()), int(log.when.max())] if log.data.time and len(log) else []
+        return cls(len(log), Counter(blanks), times, int((ordered[1:] == ordered[:-1]).sum()))
+
+
+def what_was_read(log: Log, tallies: list[Tally]) -> Record:
+    blanks, times = sum((t.blanks for t in tallies), Counter[str]()), [time for t in tallies for time in t.times]
     return {
-        "rows": len(log),
+        "rows": sum(tally.rows for tally in tallies),
         "users": len(log.vocabularies[log.data.user_column]) - 1,
-        "blanks": {name: int(count) for name, count in sorted(blanks.items()) if count},
-        "times": [str(np.datetime64(int(t), "ns"))[:19] for t in (log.when.min(), log.when.max())]
-        if log.data.time
-        else None,
-        "duplicates": int((ordered[1:] == ordered[:-1]).sum()),
+        "blanks": {name: int(count) for name, count in sorted(blanks.items())},
+        "times": [str(np.datetime64(time, "ns"))[:19] for time in (min(times), max(times))] if times else None,
+        "duplicates": sum(tally.duplicates for tally in tallies),
         "matched": dict(log.facts.matched),
     }
 

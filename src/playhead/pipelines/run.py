@@ -132,9 +132,13 @@ class Run:
         members = self.final.members(features)
         return members, self.final.finish(apply_blend(self.blend, members), features)
 
-    def scored(self, table: Table, later: Log, features: Features) -> pd.DataFrame:
+    def keep_test(self, table: Table, later: Log, members: Array, predictions: Array) -> None:
+        self.results.test = self.scored(table, later, members, predictions).drop(columns=["label", "weight"])
+        self.predictions = self.submission(table, predictions)
+
+    def scored(self, table: Table, later: Log, members: Array, predictions: Array) -> pd.DataFrame:
         """The rows, as the leaderboard wants them."""
-        rows, name = scored_rows(later, self.config.model_names, *self.estimate(features)), self.config.data.id
+        rows, name = scored_rows(later, self.config.model_names, members, predictions), self.config.data.id
         return rows.assign(id=spell(table.cells(name).values).to_pandas()) if name and table.find(name) else rows
 
     def submission(self, table: Table, predictions: Array) -> pd.DataFrame:

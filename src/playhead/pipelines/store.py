@@ -19,8 +19,9 @@ from playhead.data.ids import Vocabulary
 from playhead.data.joins import Side
 from playhead.data.log import Facts, Log
 from playhead.data.reader import Reader
-from playhead.data.sources import fingerprint, refuse_to_overwrite, write_table
+from playhead.data.sources import fingerprint
 from playhead.data.tables import Table
+from playhead.data.writing import refuse_to_overwrite, write_table
 from playhead.features.scene import Learnt
 from playhead.pipelines.config import parse_config
 from playhead.pipelines.ensemble import Ensemble

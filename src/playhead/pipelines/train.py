@@ -1,7 +1,6 @@
 """`train`: validate, refit, save."""
 
 import time
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -11,16 +10,14 @@ from playhead.base.errors import InputError
 from playhead.base.files import PathLike
 from playhead.base.work import Stopwatch, thread_limit
 from playhead.data.log import Log
-from playhead.data.reader import Reader
-from playhead.models.blends import fit_blend
 from playhead.pipelines import record, store
+from playhead.pipelines.choice import training_rows
 from playhead.pipelines.config import Config, ConfigLike, load_config
-from playhead.pipelines.ensemble import Ensemble, Lesson, training_rows
-from playhead.pipelines.history import History, features_of, open_history
+from playhead.pipelines.ensemble import Ensemble, Lesson
+from playhead.pipelines.history import History, features_of, read_history
 from playhead.pipelines.run import Run
 from playhead.pipelines.trial import Trial
-from playhead.reporting.results import Results, scored_rows
-from playhead.validation.metrics import metrics_for
+from playhead.validation.shapes import shape_of
 
 
 def train(
@@ -30,28 +27,28 @@ def train(
     train: Any = None,
     test: Any = None,
     force: bool = False,
+    cluster: Any = None,
 ) -> Run:
     """Validate the config's models, refit them with the validation rows, and predict the test file if there is one.
 
     `train` and `test` replace the config's files. The run is saved if `out` names a folder, which must be new
-    unless `force` is set.
+    unless `force` is set. `cluster` is "local", the address of a Dask scheduler, or a Dask client.
     """
     started, stage = time.perf_counter(), Stopwatch()
     loaded = load_config(config, train=train, test=test)
     if out is not None:
         store.check_destination(Path(out), force, loaded.data.sources)
     with thread_limit(loaded.threads):
-        run = _train(loaded, stage)
+        if cluster is None:
+            run = _train(loaded, stage)
+        else:
+            from playhead.pipelines.cluster.train import train_on
+
+            run = train_on(cluster, loaded, out, stage)
     run.metrics.update(seconds=round(time.perf_counter() - started, 3), stages=stage.seconds)
     if out is not None:
         run.save(out, force)
     return run
-
-
-def read_history(config: Config) -> tuple[History, Reader, list[str]]:
-    """As `open_history`, with the metric filled in too."""
-    history, reader, notes = open_history(config)
-    return replace(history, config=_with_metric(history.config, history.log)), reader, notes
 
 
 def _train(config: Config, stage: Stopwatch) -> Run:
@@ -64,18 +61,13 @@ def _train(config: Config, stage: Stopwatch) -> Run:
     trial = Trial.of(whole, stage)
     validated, learnt = trial.fit(stage), trial.learnt
     with stage("scoring"):
-        members, predictions = trial.predict(validated)
-        blend = fit_blend(config.blend, members, trial.held.target)
-        metrics = record.metrics(trial, validated, blend, members, predictions)
-        rows = scored_rows(trial.held, config.model_names, members, predictions).assign(row=trial.held_rows)
-        facts = record.facts(whole, trial, notes)
-    results = Results(
-        "unsaved", config.model_dump(mode="json"), metrics, facts, rows.sort_values("row", ignore_index=True)
-    )
+        read = record.what_was_read(log, [record.Tally.of(log)])
+        facts = record.facts(trial, shape_of(trial.past.log, trial.held), read, notes)
+        results, blend = record.results(trial, validated, *trial.predict(validated), facts)
     earlier = trial.past.log
     del trial
     if (periods := getattr(config.validation, "periods", 1)) > 1:
-        metrics["backtest"] = _backtest(config, earlier, periods, metrics["validation"], stage)
+        results.metrics["backtest"] = _backtest(config, earlier, periods, results.metrics["validation"], stage)
     del earlier
 
     with stage("refit features"):
@@ -91,8 +83,7 @@ def _train(config: Config, stage: Stopwatch) -> Run:
         with stage("predicting"):
             facts["notes"] += run.doubts(test_log)
             facts["drift"] = record.drift(features, test_features, "test") if len(test_log) else facts["drift"]
-            results.test = run.scored(test_table, test_log, test_features).drop(columns=["label", "weight"])
-            run.predictions = run.submission(test_table, results.test["prediction"].to_numpy())
+            run.keep_test(test_table, test_log, *run.estimate(test_features))
     return run
 
 
@@ -108,14 +99,3 @@ def _backtest(config: Config, log: Log, periods: int, last_score: float, stage: 
                 raise InputError(f"validation.periods: the log is too short for {period} periods. {error}") from None
             log = trial.past.log
     return {"scores": scores, "mean": float(np.mean(scores)), "spread": float(np.std(scores, ddof=1))}
-
-
-def _with_metric(config: Config, log: Log) -> Config:
-    labels = log.target[~np.isnan(log.target)]
-    if not len(labels) or labels.min() == labels.max():
-        found = f"only one class or value, {labels[0]:g}" if len(labels) else "no values"
-        raise InputError(f"data.target: {config.data.target} has {found}. There is nothing to learn: check the column.")
-    suitable = metrics_for(log.is_classification)
-    if config.metric and config.metric not in suitable:
-        raise InputError(f"metric: {config.metric} does not suit this target. Choose from: {', '.join(suitable)}.")
-    return config.model_copy(update={"metric": config.metric or suitable[0]})

@@ -16,7 +16,8 @@ from playhead.features import engine
 from playhead.features.scene import Learnt
 from playhead.features.table import Features
 from playhead.models.blends import cross_fit
-from playhead.pipelines.ensemble import Ensemble, Lesson, training_rows
+from playhead.pipelines.choice import Check, require, training_rows
+from playhead.pipelines.ensemble import Ensemble, Lesson
 from playhead.pipelines.history import History, features_of
 from playhead.reporting.results import truth_of
 from playhead.validation.metrics import METRICS, Truth
@@ -46,12 +47,9 @@ class Trial:
         clock, live = config.the_clock, config.the_validation.live
         with stage("splitting"):
             matching = clock.matching(log)
-            if not matching.any():
-                raise InputError("clock.where: no row matches it. Check its values against the training file.")
             is_held = config.the_validation.held(log, clock, config.seed) if is_held is None else is_held
             scored = (matching & ~np.isnan(log.target))[is_held]
-            if not scored.any():
-                raise InputError("validation: it holds out no labelled row. Hold out more, or choose another kind.")
+            require([split_checks(matching, scored)])
             past, held_rows = whole.take(rows_where(~is_held)), rows_where(is_held)
             chosen = training_rows(past)
             timeline = past.timeline(log.take(held_rows), live, log)
@@ -95,5 +93,14 @@ class Trial:
     def predict(self, ensemble: Ensemble) -> tuple[Array, Array]:
         """Each model's predictions for the validation rows, and the blend's."""
         members = ensemble.members(self.validation)
-        blended = cross_fit(ensemble.config.blend, members, self.held.target, self.held_ticks, self.held.user_hashes())
-        return members, ensemble.finish(blended, self.validation)
+        return members, ensemble.finish(self.blended(members), self.validation)
+
+    def blended(self, members: Array) -> Array:
+        return cross_fit(self.past.config.blend, members, self.held.target, self.held_ticks, self.held.user_hashes())
+
+
+def split_checks(matching: Array, scored: Array) -> list[Check]:
+    return [
+        Check(bool(matching.any()), "clock.where: no row matches it. Check its values against the training file."),
+        Check(bool(scored.any()), "validation: it holds out no labelled row. Hold out more, or choose another kind."),
+    ]

@@ -1,6 +1,6 @@
 """Which rows are held out, to be scored as rows to predict."""
 
-from typing import Self
+from typing import Protocol, Self
 
 import numpy as np
 import pyarrow as pa
@@ -19,6 +19,13 @@ from playhead.history.rounds import count_rounds
 STOPPING_SHARE, STOPPING_ROWS = 0.1, 30_000
 
 
+class Ranked(Protocol):
+    """Integers in ascending order: an array or, on a cluster, what stands for one."""
+
+    def __len__(self) -> int: ...
+    def __getitem__(self, rank: int, /) -> int: ...
+
+
 class Validation(Settings):
     kind: str
     live: bool = False
@@ -26,6 +33,19 @@ class Validation(Settings):
 
     def held(self, log: Log, clock: Clock, seed: int) -> Array:
         """The rows that no training row may see. Those of them that match the clock and have a label are scored."""
+        marks = self.marks(log, clock, seed)
+        return marks > self.edge(self.ranked(marks), log, clock)
+
+    def marks(self, log: Log, clock: Clock, seed: int) -> Array:
+        """An integer for each row, which depends on the rows of its user alone."""
+        raise NotImplementedError
+
+    def ranked(self, marks: Array) -> Array:
+        """What `edge` needs of the marks, in order."""
+        return np.sort(marks)
+
+    def edge(self, ranked: Ranked, log: Log, clock: Clock) -> int:
+        """The rows with a mark above it are held out."""
         raise NotImplementedError
 
     def stopping(self, log: Log, clock: Clock, seed: int) -> Array:
@@ -48,9 +68,15 @@ class LastN(Validation):
     n: int = Field(1, ge=1)
     live: bool = True
 
-    def held(self, log: Log, clock: Clock, seed: int) -> Array:
+    def marks(self, log: Log, clock: Clock, seed: int) -> Array:
         rounds = count_rounds(log.users.codes, clock.position(log), clock.matching(log))
         return (rounds > 0) & (rounds <= self.n)
+
+    def ranked(self, marks: Array) -> Array:
+        return np.zeros(0, np.int64)
+
+    def edge(self, ranked: Ranked, log: Log, clock: Clock) -> int:
+        return 0
 
     def stopping(self, log: Log, clock: Clock, seed: int) -> Array:
         last = count_rounds(log.users.codes, clock.position(log), np.ones(len(log), bool)) <= self.n
@@ -79,62 +105,65 @@ class Cut(Validation):
             raise wrong("periods", "needs `last` or `share`, the length of a period, in place of `after`.")
         return self
 
-    def held(self, log: Log, clock: Clock, seed: int) -> Array:
-        position = clock.position(log)
-        if self.after or isinstance(self.last, str):
-            if not log.data.time or clock.kind == "order":
-                raise InputError("validation: a cut at a time needs data.time and a clock that goes by it. Give rows.")
+    def marks(self, log: Log, clock: Clock, seed: int) -> Array:
+        return clock.position(log)
+
+    def edge(self, ranked: Ranked, log: Log, clock: Clock) -> int:
+        last = int(ranked[len(ranked) - 1])
+        if (self.after or isinstance(self.last, str)) and (not log.data.time or clock.kind == "order"):
+            raise InputError("validation: a cut at a time needs data.time and a clock that goes by it. Give rows.")
+        if self.after:
             cells = Cells("the cut", pa.array([self.after]), "validation.after", lambda _: "validation.after")
-            written = find_format(cells, log.facts.formats.get(log.data.time))
-            edge = to_time(cells, written)[0] if self.after else position.max() - nanoseconds(str(self.last))
-            return _beyond(position, edge, clock)
-        return _latest(position, self.last or round(self.share * len(log)), clock)
+            edge = to_time(cells, find_format(cells, log.facts.formats.get(str(log.data.time))))[0]
+        elif isinstance(self.last, str):
+            edge = last - nanoseconds(self.last)
+        else:
+            edge = ranked[max(0, len(ranked) - (self.last or round(self.share * len(ranked))) - 1)]
+        if block := clock.block():
+            origin = clock.edge(last)
+            return origin + min(round((edge - origin) / block), (last - 1 - origin) // block) * block
+        return edge
 
     def stopping(self, log: Log, clock: Clock, seed: int) -> Array:
-        return _latest(clock.position(log), round(STOPPING_SHARE * len(log)), clock)
+        return Cut(share=STOPPING_SHARE).held(log, clock, seed)
 
 
-def _latest(position: Array, rows: int, clock: Clock) -> Array:
-    place = max(0, len(position) - rows - 1)
-    return _beyond(position, np.partition(position, place)[place], clock)
+class _Drawn(Validation):
+    """The rows that have a `share` of the distinct draws: at least one, however few there are."""
 
+    share: float = Field(0.2, gt=0, lt=1)
 
-def _beyond(position: Array, edge: int, clock: Clock) -> Array:
-    if block := clock.block():
-        origin = clock.edge(int(position.max()))
-        edge = origin + min(round((edge - origin) / block), (int(position.max()) - 1 - origin) // block) * block
-    return position > edge
+    def hashes(self, log: Log) -> Array:
+        raise NotImplementedError
+
+    def marks(self, log: Log, clock: Clock, seed: int) -> Array:
+        return -uniform(self.hashes(log), f"validate {seed}").view(np.int64)  # a float's bits rise with it
+
+    def ranked(self, marks: Array) -> Array:
+        return np.unique(marks)
+
+    def edge(self, ranked: Ranked, log: Log, clock: Clock) -> int:
+        return ranked[len(ranked) - max(1, round(self.share * len(ranked)))] - 1
+
+    def stopping(self, log: Log, clock: Clock, seed: int) -> Array:
+        return uniform(self.hashes(log), f"stop {seed}") < _stopping_share(log)
 
 
 @VALIDATIONS.register
-class Users(Validation):
+class Users(_Drawn):
     """All the rows of a random `share` of the users."""
 
     kind: str = "users"
-    share: float = Field(0.2, gt=0, lt=1)
 
-    def held(self, log: Log, clock: Clock, seed: int) -> Array:
-        return _lowest(uniform(log.user_hashes(), f"validate {seed}"), self.share)
-
-    def stopping(self, log: Log, clock: Clock, seed: int) -> Array:
-        return uniform(log.user_hashes(), f"stop {seed}") < _stopping_share(log)
+    def hashes(self, log: Log) -> Array:
+        return log.user_hashes()
 
 
 @VALIDATIONS.register
-class Random(Validation):
+class Random(_Drawn):
     """A random `share` of the rows."""
 
     kind: str = "random"
-    share: float = Field(0.2, gt=0, lt=1)
 
-    def held(self, log: Log, clock: Clock, seed: int) -> Array:
-        return _lowest(uniform(log.identity(), f"validate {seed}"), self.share)
-
-    def stopping(self, log: Log, clock: Clock, seed: int) -> Array:
-        return uniform(log.identity(), f"stop {seed}") < _stopping_share(log)
-
-
-def _lowest(draws: Array, share: float) -> Array:
-    """The rows that have a `share` of the distinct draws: at least one, however few there are."""
-    distinct = np.unique(draws)
-    return draws <= distinct[max(1, round(share * len(distinct))) - 1]
+    def hashes(self, log: Log) -> Array:
+        return log.identity()

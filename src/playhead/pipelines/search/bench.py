@@ -11,10 +11,10 @@ from playhead.base.work import Stopwatch
 from playhead.data.reader import Reader
 from playhead.data.sources import read_table
 from playhead.history.rounds import count_rounds
+from playhead.pipelines.choice import training_rows
 from playhead.pipelines.config import Config
-from playhead.pipelines.ensemble import Ensemble, training_rows
-from playhead.pipelines.history import History
-from playhead.pipelines.train import read_history
+from playhead.pipelines.ensemble import Ensemble
+from playhead.pipelines.history import History, read_history
 from playhead.pipelines.trial import Trial
 from playhead.validation.paired import Interval, advantage
 from playhead.validation.splits import LastN, Validation

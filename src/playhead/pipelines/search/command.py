@@ -9,7 +9,7 @@ import pandas as pd
 from playhead.base.errors import InputError
 from playhead.base.files import PathLike, atomic, refuse_to_replace
 from playhead.base.work import OutOfTime, thread_limit, until
-from playhead.data.sources import refuse_to_overwrite
+from playhead.data.writing import refuse_to_overwrite
 from playhead.pipelines.config import ConfigLike, load_config
 from playhead.pipelines.search import moves, tuning
 from playhead.pipelines.search.document import Document

@@ -1,0 +1,68 @@
+"""Tables as files, which appear whole and never in place of an input."""
+
+import itertools
+import re
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from playhead.base.errors import InputError
+from playhead.base.files import PathLike, atomic
+from playhead.data.sources import files_of
+
+
+def refuse_to_overwrite(out: PathLike, inputs: Iterable[Any]) -> None:
+    """`out` must be none of the files that the work reads, and no folder that holds one."""
+    files = (file for source in inputs if isinstance(source, str | Path) for file in files_of(Path(source)))
+    if any(file.resolve().is_relative_to(Path(out).resolve()) for file in files):
+        raise InputError(f"{out} is, or holds, an input of this command. Choose another --out.")
+
+
+def check_writable(out: PathLike, inputs: Iterable[Any] = ()) -> None:
+    """Before the work starts."""
+    refuse_to_overwrite(out, inputs)
+    if Path(out).suffix.lower() not in (".csv", ".parquet") or Path(out).is_dir():
+        raise InputError(f"{out}: name a file that ends in .csv or .parquet.")
+
+
+def write_table(frame: pd.DataFrame, out: PathLike) -> None:
+    write_frames(iter([frame]), out)
+
+
+def write_frames(frames: Iterator[pd.DataFrame], out: PathLike) -> None:
+    """One table, a part at a time. In a CSV file, a text that would run as a formula gets a leading apostrophe."""
+    check_writable(out)
+    with atomic(Path(out)) as draft:
+        (_write_parquet if draft.suffix.lower() == ".parquet" else _write_csv)(frames, draft)
+
+
+def _write_parquet(frames: Iterator[pd.DataFrame], path: Path) -> None:
+    tables = (pa.Table.from_pandas(frame, preserve_index=False) for frame in frames)
+    first = next(tables)
+    with pq.ParquetWriter(path, first.schema, use_dictionary=False, write_statistics=False) as writer:
+        for table in itertools.chain([first], tables):
+            writer.write_table(table)
+
+
+def _write_csv(frames: Iterator[pd.DataFrame], path: Path) -> None:
+    import pyarrow.csv as arrow_csv
+
+    with path.open("wb") as file:
+        for frame in frames:
+            if not file.tell():
+                frame.head(0).rename(columns=_inert).to_csv(file, index=False, lineterminator="\n")
+            texts = {name: frame[name].map(_inert) for name in frame.select_dtypes(exclude="number")}
+            if texts or frame.shape[1] < 2:
+                frame.assign(**texts).to_csv(file, header=False, index=False, lineterminator="\n")
+            else:  # Arrow is ten times as fast, but quotes every text, and gives a lone blank no line of its own
+                arrow = pa.Table.from_pandas(frame, preserve_index=False)
+                arrow_csv.write_csv(arrow, file, arrow_csv.WriteOptions(include_header=False))
+
+
+def _inert(cell: Any) -> Any:
+    is_formula = isinstance(cell, str) and re.match(r"\s*(=|[+@-].*[(|!])", cell, re.DOTALL)
+    return f"'{cell}" if is_formula else cell

@@ -1,0 +1,75 @@
+"""The boosters' own Dask training, with the settings and the stopping rule that they have in one process."""
+
+import warnings
+from functools import partial
+from typing import Any
+
+import dask.array
+from dask.delayed import delayed
+
+from playhead.base.arrays import Array, Arrays
+from playhead.models.boosters import LightGBM, Rows, Watch, XGBoost
+
+Parts = list[tuple[Any, int]]
+"""Futures of `Rows`, each with its length."""
+
+
+def boost(
+    client: Any, model: XGBoost | LightGBM, params: dict[str, Any], parts: Parts, watched: Rows, watch: Watch
+) -> Arrays:
+    def column(i: int, like: Array) -> Any:
+        pieces = [(delayed(future)[i], (size, *like.shape[1:])) for future, size in parts]
+        return dask.array.concatenate([dask.array.from_delayed(*piece, like.dtype) for piece in pieces])
+
+    rows = [like if like is None else column(i, like) for i, like in enumerate(watched)]
+    params = {name: value for name, value in params.items() if name not in ("nthread", "num_threads")}
+    with client.as_current():
+        saved = (_xgboost if isinstance(model, XGBoost) else _lightgbm)(client, params, rows, watched, watch)
+    return watch.fitted(saved, sum(size for _, size in parts))
+
+
+def _xgboost(client: Any, params: dict[str, Any], rows: list[Any], watched: Rows, watch: Watch) -> bytes:
+    import xgboost
+    import xgboost.dask as spread
+
+    def losses(history: dict[str, Any]) -> list[float]:
+        metric, values = list(history["watched"].items())[-1]
+        return [XGBoost.loss(metric, value) for value in values]
+
+    class Stop(xgboost.callback.TrainingCallback):
+        def after_iteration(self, model: Any, epoch: int, evals_log: dict[str, Any]) -> bool:
+            return Watch(watch.most, watch.stops_early, (so_far := losses(evals_log))[:-1]).is_done(so_far[-1])
+
+    binned = partial(spread.DaskQuantileDMatrix, max_bin=params["max_bin"])
+    matrix: Any = binned if XGBoost.is_binned(params) else spread.DaskDMatrix
+    own = [part if part is None else dask.array.from_array(part, chunks=-1) for part in watched]
+    train, aside = matrix(client, *rows[:2], weight=rows[2]), spread.DaskDMatrix(client, *own[:2], weight=own[2])
+    with xgboost.config_context(verbosity=0):
+        found = spread.train(
+            client, params, train, watch.most, evals=[(aside, "watched")], callbacks=[Stop()], verbose_eval=False
+        )
+    watch.losses = losses(found["history"])
+    return XGBoost.saved(found["booster"], watch.best)
+
+
+def _lightgbm(client: Any, params: dict[str, Any], rows: list[Any], watched: Rows, watch: Watch) -> bytes:
+    import lightgbm
+
+    def begin(state: Any) -> None:
+        if not state.iteration:
+            state.model.add_valid(state.model.train_set.create_valid(*watched), "watched")
+            state.model.watch = Watch(watch.most, watch.stops_early)
+
+    def stop(state: Any) -> None:
+        """Every worker has the same trees and watches the same rows, so all stop together."""
+        if state.model.watch.is_done(LightGBM.loss(state.model)):
+            raise lightgbm.EarlyStopException(state.iteration, [])
+
+    begin.before_iteration = True  # type: ignore[attr-defined]
+    # The regressor passes labels on as they are. The classifier would number each worker's classes on their own.
+    settings: dict[str, Any] = {"tree_learner": "data", "n_estimators": watch.most} | params
+    model, (features, labels, weights) = lightgbm.DaskLGBMRegressor(client=client, **settings), rows
+    with warnings.catch_warnings(action="ignore"):
+        booster: Any = model.fit(features, labels, sample_weight=weights, callbacks=[begin, stop]).booster_
+    watch.losses = booster.watch.losses
+    return booster.model_to_string(watch.best).encode()

@@ -1,0 +1,143 @@
+"""One phase of training on a cluster, validation or the refit: its features, its models and their predictions."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from playhead.base.arrays import Array, Arrays, gather, rows_where
+from playhead.base.errors import InputError
+from playhead.base.work import Stopwatch
+from playhead.data.log import Log
+from playhead.features.table import Features
+from playhead.models import Examples
+from playhead.models.boosters import (
+    MOST_TREES,
+    UNSTOPPED_TREES,
+    LightGBM,
+    Rows,
+    Watch,
+    XGBoost,
+    can_stop,
+    rows_of,
+    some_rows,
+)  # fmt: skip
+from playhead.pipelines.cluster.arranging import LATER, PAST, arrange, later_slices, slice_rows
+from playhead.pipelines.cluster.boosting import boost
+from playhead.pipelines.cluster.reading import Context
+from playhead.pipelines.cluster.schedule import Schedule
+from playhead.pipelines.cluster.shelf import Shelf, discard
+from playhead.pipelines.cluster.splitting import TRAINS
+from playhead.pipelines.cluster.sweeping import Harvest, sweep
+from playhead.pipelines.cluster.windows import Pass
+from playhead.pipelines.cluster.workers import Shared, Workers
+from playhead.pipelines.ensemble import Ensemble
+
+SAMPLED_ROWS, WATCHED_ROWS = 30_000, 100_000
+
+
+@dataclass(frozen=True)
+class Phase:
+    workers: Workers
+    shared: Shared
+    context: Context
+    schedule: Schedule
+    train: list[Harvest]
+    later: list[Harvest]
+
+    def swept(self, shards: list[Shelf], later: Log | None, wanted: Array, live: bool = False) -> Self:
+        """For shards that have their choices, and rows to predict of which some are `wanted`."""
+        shelves = shards + (later_slices(self.context, later, wanted, live) if later else [])
+        slices = arrange(self.workers, self.shared, shelves, slice_rows(len(self.schedule.columns)))
+
+        def harvests(flags: Pass) -> list[Harvest]:
+            return sweep(self.workers, self.shared, self.schedule, slices, flags)
+
+        later_harvests = harvests(Pass(None if live else PAST, LATER)) if later else []
+        return replace(self, train=harvests(Pass(PAST, TRAINS)), later=later_harvests)
+
+    def discard(self) -> None:
+        discard(shelf for harvest in self.train + self.later for shelf in (harvest.rows, *harvest.shelves))
+
+    def count(self, flag: str) -> list[int]:
+        return [int(harvest.rows.read_one(flag).sum()) for harvest in self.train]
+
+    def sample(self, flag: str, rows: int = SAMPLED_ROWS) -> tuple[Features, Arrays]:
+        """At most about so many of the rows with a flag, evenly along the timeline."""
+        harvests, stride = self.later if flag == LATER else self.train, sum(self.count(flag)) // rows + 1
+        settings = {"schedule": self.schedule, "flag": flag, "stride": stride}
+        features, arrays = zip(*self.workers.map("sampling", _sample, self.shared, harvests, **settings), strict=True)
+        return _stacked(features), {name: np.concatenate([own[name] for own in arrays]) for name in arrays[0]}
+
+    def fit(self, stage: Stopwatch, validated: Ensemble | None = None) -> Ensemble:
+        config, fitted = self.context.config, []
+        for i, name in enumerate(config.model_names):
+            with stage(f"{'refitting' if validated else 'fitting'} {name}"):
+                try:
+                    fitted.append(self._fit(i, validated.fitted[i] if validated else None))
+                except InputError as error:
+                    raise InputError(f"models[{i}].{error}") from None
+        return Ensemble(config, fitted)
+
+    def _fit(self, i: int, validated: Arrays | None) -> Arrays:
+        model, sample = self.context.config.models[i], self.sample(f"@trains {i}")
+        assert isinstance(model, XGBoost | LightGBM)
+        if not self.context.config.generators(model):
+            raise InputError("use: it leaves no features. Declare some, or widen it.")
+        unit = float(sample[1]["weight"].mean() or 1) if "weight" in sample[1] else 1.0
+        examples, sizes = _examples(self.context, i, *sample, unit), self.count(f"@trains {i}")
+        params, trees = model.settings(examples, sum(sizes)), model.planned(sum(sizes), validated)
+        watch, watched = Watch(trees or UNSTOPPED_TREES, False), some_rows(examples)
+        next(model.grow(params, rows_of(examples), watched))  # a wrong setting shows here, by its name
+        if not trees and any(aside := self.count(f"@stops {i}")):
+            stopping = _examples(self.context, i, *self.sample(f"@stops {i}", WATCHED_ROWS), unit)
+            if can_stop(sum(sizes), sum(aside), examples.labels[~sample[1][f"@stops {i}"]], stopping.labels):
+                watch, watched, sizes = Watch(MOST_TREES, True), rows_of(stopping), np.subtract(sizes, aside).tolist()
+        settings = {"schedule": self.schedule, "i": i, "unit": unit, "stops": watch.stops_early}
+        parts = [
+            (self.workers.start("rows", _rows, self.shared, harvest, **settings), size)
+            for harvest, size in zip(self.train, sizes, strict=True)
+            if size
+        ]
+        return boost(self.workers.client, model, params, parts, watched, watch)
+
+    def predict(self, ensemble: Ensemble) -> tuple[Array, Array, Features]:
+        """The rows to predict, in the timeline's order; each model's predictions; and what the last steps need."""
+        shared = self.workers.share((self.context, Ensemble(ensemble.config, ensemble.fitted)))
+        found = self.workers.map("predicting", _predict, shared, self.later, schedule=self.schedule)
+        places, members, features = zip(*found, strict=True)
+        return np.concatenate(places) - self.context.rows, np.hstack(members), _stacked(features)
+
+
+def _stacked(parts: tuple[Features, ...]) -> Features:
+    return replace(parts[0], dense=np.hstack([part.dense for part in parts]))
+
+
+def _sample(context: Context, harvest: Harvest, schedule: Schedule, flag: str, stride: int) -> tuple[Features, Arrays]:
+    arrays = harvest.arrays()
+    rows = np.ascontiguousarray(rows_where(arrays[flag])[::stride])
+    return harvest.features(context, schedule, rows), {name: gather(values, rows) for name, values in arrays.items()}
+
+
+def _examples(context: Context, i: int, features: Features, arrays: Arrays, unit: float) -> Examples:
+    """`unit` is about the mean weight."""
+    config, log = context.config, context.log(arrays)
+    features = features.take(generators=config.generators(config.models[i]))
+    weights = None if log.weights is None else log.weights / unit
+    return Examples(
+        features, log.target, weights, log.is_classification, config.seed + i, lambda: arrays[f"@stops {i}"]
+    )
+
+
+def _rows(context: Context, harvest: Harvest, schedule: Schedule, i: int, unit: float, stops: bool) -> Rows:
+    arrays = harvest.arrays(*harvest.rows.tapes.keys() & {"target", "weight", f"@trains {i}", f"@stops {i}"})
+    rows = rows_where(arrays[f"@trains {i}"] & ~(arrays[f"@stops {i}"] & stops))
+    arrays = {name: gather(values, rows) for name, values in arrays.items()}
+    return rows_of(_examples(context, i, harvest.features(context, schedule, rows), arrays, unit))
+
+
+def _predict(shared: tuple[Context, Ensemble], harvest: Harvest, schedule: Schedule) -> tuple[Array, Array, Features]:
+    context, ensemble = shared
+    features = harvest.features(context, schedule)
+    for_steps = [f"post[{i}]" for i in range(len(ensemble.config.post))]
+    return harvest.arrays("place")["place"], ensemble.members(features), features.take(generators=for_steps)

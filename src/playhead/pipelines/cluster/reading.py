@@ -1,0 +1,163 @@
+"""The training file as slices of one coded log. No process reads more than a slice of it."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from playhead.base.arrays import Array, Arrays, gather
+from playhead.base.errors import InputError
+from playhead.base.files import require_file
+from playhead.base.work import in_parallel
+from playhead.data.ids import Vocabulary
+from playhead.data.log import End, Log
+from playhead.data.reader import Reader
+from playhead.data.settings import is_frame
+from playhead.data.sheet import Sheet
+from playhead.data.sources import Batch, files_of, read_table, row_groups, stacked
+from playhead.data.tables import Table
+from playhead.pipelines.cluster.shelf import Shelf, discard
+from playhead.pipelines.cluster.workers import Workers
+from playhead.pipelines.config import Config
+from playhead.pipelines.mirror import mirrored
+
+SLICE_ROWS, SAMPLE_ROWS = 2**21, 200_000
+BYTES_PER_ROW = 20
+"""A guess, for files that do not say how many rows they have."""
+
+
+@dataclass(frozen=True)
+class Context:
+    """What every task knows."""
+
+    config: Config
+    blank: Log
+    """The whole log, but for its rows."""
+    folder: Path
+
+    @property
+    def rows(self) -> int:
+        return self.blank.end.place + 1
+
+    def log(self, arrays: Arrays) -> Log:
+        """The log among a shelf's arrays. The names of the others begin with @."""
+        return replace(self.blank, arrays={name: a for name, a in arrays.items() if not name.startswith("@")})
+
+
+@dataclass(frozen=True)
+class Coded:
+    config: Config
+    reader: Reader
+    blank: Log
+    slices: list[Shelf]
+    """In the file's order."""
+    labels: Array
+    """The least and the greatest of each slice."""
+    notes: list[str]
+
+    def context(self, folder: Path, later: Log | None = None) -> Context:
+        """Rows to predict may bring new ids."""
+        blank = self.blank if later is None else replace(self.blank, vocabularies=later.vocabularies)
+        return Context(self.config.model_copy(update={"data": blank.data}), blank, folder)
+
+
+def read_log(workers: Workers, config: Config) -> Coded:
+    """A sample of the file settles how it is read. Each slice is coded on its own, and then the codes are made one."""
+    batches = _batches(workers, config.data.train)
+    if config.follows_test_file and len(batches) > 1:
+        remedy = "Name both in the config: `playhead init` on a sample of the users proposes them."
+        raise InputError(f"clock, validation: the log is too large to mirror the test file on a cluster. {remedy}")
+    config, notes = mirrored(config, config.data.train)
+    reader = Reader.open(config.data.model_copy(update={"train": Path(), "test": None}), config.needs())
+    samples = workers.map("sampling", _sample, workers.share(reader), batches, rows=SAMPLE_ROWS // len(batches) + 1)
+    blank = reader.training_log(stacked(samples[0].source, samples)).take(np.zeros(0, np.int32))
+    of_sides = {name: found for name, found in blank.vocabularies.items() if f"id:{name}" in blank.sides}
+
+    filled = [batch for batch, sample in zip(batches, samples, strict=True) if len(sample)]
+    shared = workers.share((reader, replace(blank, vocabularies=of_sides)))
+    parts = workers.map("reading", _read, shared, filled, folder=workers.folder)
+    vocabularies, slices = _unified(workers, parts)
+    reader.facts.matched = {name: sum(part.matched[name] for part in parts) for name in reader.facts.matched}
+    last = sum(map(len, slices)) - 1
+    end = End(last, max(part.last_time for part in parts) if config.data.time else last)
+    blank = replace(blank, vocabularies=of_sides | vocabularies, part_of=end)
+    return Coded(config, reader, blank, slices, np.concatenate([part.labels for part in parts]), notes)
+
+
+def _batches(workers: Workers, source: Any) -> list[Any]:
+    if is_frame(source):
+        return [read_table(source)]
+    if not (files := files_of(whole := source.absolute())):
+        require_file(source)
+    workers.require_visible(files[0], "Put the log where they all find it under this path.")
+    batches, room = list[Batch](), 0
+    for file, group, rows in _pieces(files):
+        if not batches or rows > room:
+            batches, room = [*batches, Batch(whole, [])], SLICE_ROWS
+        parts, room = batches[-1].parts, room - rows
+        if not parts or parts[-1][0] != file:
+            parts.append((file, []))
+        parts[-1][1].extend([] if group is None else [group])
+    if not batches:
+        raise InputError(f"{source} is empty: none of its parts has a row.")
+    return batches
+
+
+def _pieces(files: list[Path]) -> Iterator[tuple[Path, int | None, int]]:
+    """Row groups of Parquet, and other files whole; each with about its number of rows."""
+    for file in files:
+        if size := file.stat().st_size:
+            groups = row_groups(file)
+            yield from ((file, group, rows) for group, rows in enumerate(groups))
+            yield from [] if groups else [(file, None, size // BYTES_PER_ROW)]
+
+
+def _sample(reader: Reader, batch: Any, rows: int) -> Table:
+    table = reader.table(batch)
+    stride, place = max(1, -(-len(table) // rows)), table.place
+    arrow = table.arrow.take(np.arange(0, len(table), stride))
+    return Table(table.source, table.names, arrow, lambda row: place(row * stride))
+
+
+class _Part(NamedTuple):
+    """A slice with codes of its own."""
+
+    shelf: Shelf
+    ids: dict[str, pa.Array]
+    matched: dict[str, int]
+    last_time: int
+    labels: Array
+
+
+def _read(shared: tuple[Reader, Log], batch: Any, folder: Path) -> _Part:
+    reader, blank = shared
+    log = reader.later_log(table := reader.table(batch), blank, "required")
+    ids = {name: found.labels for name, found in log.vocabularies.items() if name not in blank.vocabularies}
+    labels = np.array([np.fmin.reduce(log.target), np.fmax.reduce(log.target)])
+    matched = Sheet(reader.data, reader.facts, table, reader.sides).matches()
+    return _Part(Shelf.write(folder, log.arrays), ids, matched, log.end.when, labels)
+
+
+def _unified(workers: Workers, parts: list[_Part]) -> tuple[dict[str, Vocabulary], list[Shelf]]:
+    def unify(name: str) -> tuple[Vocabulary, list[Shelf]]:
+        own = [part.ids[name] for part in parts]
+        both = pc.dictionary_encode(pa.chunked_array(own), null_encoding="encode").combine_chunks()
+        codes, vocabulary = Vocabulary.of(both.dictionary).encode(both.indices.to_numpy(), both.dictionary)
+        return vocabulary, Shelf.write(workers.folder, {f"id:{name}": codes}).split(map(len, own))
+
+    vocabularies, recodings = zip(*in_parallel(unify, parts[0].ids), strict=True)
+    starts = np.cumsum([0, *(len(part.shelf) for part in parts)])
+    items = zip([part.shelf for part in parts], zip(*recodings, strict=True), starts, strict=False)
+    slices = workers.map("coding", _recode, workers.share(workers.folder), items)
+    discard(part.shelf.only(f"id:{name}" for name in part.ids) for part in parts)
+    return dict(zip(parts[0].ids, vocabularies, strict=True)), slices
+
+
+def _recode(folder: Path, item: tuple[Shelf, list[Shelf], int]) -> Shelf:
+    shelf, recodings, start = item
+    ids = {name: gather(codes, shelf.read_one(name)) for one in recodings for name, codes in one.read().items()}
+    return shelf | Shelf.write(folder, ids | {"place": start + np.arange(len(shelf))})

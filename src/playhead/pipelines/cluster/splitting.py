@@ -1,0 +1,117 @@
+"""Which rows are held out, and which each model trains on. Shards by user decide, by edges that they share."""
+
+from bisect import bisect_right
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from playhead.base.arrays import Array, gather, rows_where
+from playhead.data.log import End, Log
+from playhead.history.clocks import Ticks
+from playhead.models.boosters import Booster
+from playhead.pipelines.choice import Check, choose, require, stopping_rows
+from playhead.pipelines.cluster.reading import Context
+from playhead.pipelines.cluster.shelf import Shelf, Tape
+from playhead.pipelines.cluster.workers import Shared, Workers
+from playhead.pipelines.history import History
+from playhead.pipelines.record import Tally
+from playhead.pipelines.trial import split_checks
+
+TRAINS = "@trains"
+"""Whether any model trains on a row. Model i has `@trains i`, and `@stops i` for those that it may keep aside."""
+
+
+@dataclass(frozen=True)
+class Merged:
+    """Sorted tapes of integers, as if they were sorted together."""
+
+    tapes: list[Tape]
+
+    def __len__(self) -> int:
+        return sum(map(len, self.tapes))
+
+    def __getitem__(self, rank: int) -> int:
+        tapes = list(filter(len, self.tapes))
+        low, high = min(tape[0] for tape in tapes), max(tape[len(tape) - 1] for tape in tapes)
+        while low < high:
+            middle = (low + high) // 2
+            is_enough = sum(bisect_right(tape, middle) for tape in tapes) > rank
+            low, high = (low, middle) if is_enough else (middle + 1, high)
+        return low
+
+
+class Split(NamedTuple):
+    past: list[Shelf]
+    held: Log
+    """In memory, and in the file's order."""
+    held_rows: Array
+    scored: Array
+    tallies: list[Tally]
+
+
+def split(workers: Workers, shared: Shared, context: Context, shards: list[Shelf]) -> Split:
+    config = context.config
+    marks, ranked = zip(*workers.map("marking", _marks, shared, shards), strict=True)
+    edge = config.the_validation.edge(Merged(list(ranked)), context.blank, config.the_clock)
+    parts = workers.map("splitting", _split, shared, zip(shards, marks, strict=True), edge=edge)
+    past, held, checks, tallies = zip(*parts, strict=True)
+    require(checks)
+    whole = Shelf.join(held)
+    order = np.argsort(places := whole.read_one("place"))
+    arrays = {name: gather(whole.read_one(name), order) for name in context.blank.arrays}
+    log = replace(context.blank, arrays=arrays, part_of=None)
+    return Split(list(past), log, places[order].astype(np.int32), whole.read_one("@scored")[order], list(tallies))
+
+
+def _marks(context: Context, shard: Shelf) -> tuple[Tape, Tape]:
+    config = context.config
+    marks = config.the_validation.marks(context.log(shard.read()), config.the_clock, config.seed)
+    arrays = {"marks": marks, "ranked": config.the_validation.ranked(marks)}
+    tapes = Shelf.write(context.folder, arrays).tapes
+    return tapes["marks"], tapes["ranked"]
+
+
+def _split(context: Context, item: tuple[Shelf, Tape], edge: int) -> tuple[Shelf, Shelf, list[Check], Tally]:
+    shard, is_held = item[0], item[1].read() > edge
+    log = context.log(shard.read())
+    matching = context.config.the_clock.matching(log)
+    scored = (matching & ~np.isnan(log.target))[is_held]
+    held = shard.taken(context.folder, rows_where(is_held)) | Shelf.write(context.folder, {"@scored": scored})
+    return shard.taken(context.folder, rows_where(~is_held)), held, split_checks(matching, scored), Tally.of(log)
+
+
+def with_choices(workers: Workers, shared: Shared, context: Context, shards: list[Shelf], stops: bool) -> list[Shelf]:
+    """With the flags that say which rows each model trains on."""
+    shards, counts = list(filter(len, shards)), [m.last for m in context.config.models if isinstance(m.last, int)]
+    positions, times = zip(*workers.map("ranking", _positions, shared, shards), strict=True) if shards else ((), (0,))
+    ranked = Merged(list(positions))
+    latest = {n: ranked[max(0, len(ranked) - n)] for n in counts if shards}
+    end = End(context.rows - 1, max(times))
+    chosen = workers.map("choosing", _choices, shared, shards, end=end, latest=latest, stops=stops)
+    require([checks for _, checks in chosen] or [choose(_history(context, context.blank), int)[1]])
+    return [shard for shard, _ in chosen]
+
+
+def _positions(context: Context, shard: Shelf) -> tuple[Tape, int]:
+    log = context.log(shard.only(shard.tapes.keys() & {"target", "time", "place"}).read())
+    positions = np.sort(context.config.the_clock.position(log))
+    return Shelf.write(context.folder, {"sorted": positions}).tapes["sorted"], int(log.when.max())
+
+
+def _history(context: Context, log: Log) -> History:
+    """Choosing rows needs no ticks."""
+    return History(context.config, log, Ticks(np.zeros(0), np.zeros(0)))
+
+
+def _choices(
+    context: Context, shard: Shelf, end: End, latest: dict[int, int], stops: bool
+) -> tuple[Shelf, list[Check]]:
+    history = _history(context, replace(context.log(shard.read()), part_of=end))
+    chosen, checks = choose(history, latest.__getitem__)
+    flags = {TRAINS: np.any(chosen, axis=0)}
+    for i, (model, own) in enumerate(zip(context.config.models, chosen, strict=True)):
+        flags[f"@trains {i}"], flags[f"@stops {i}"] = own, np.zeros(len(own), bool)
+        if stops and own.any() and isinstance(model, Booster) and not model.planned(0, None):
+            flags[f"@stops {i}"][own] = stopping_rows(history, rows_where(own))
+    return shard | Shelf.write(context.folder, flags), checks

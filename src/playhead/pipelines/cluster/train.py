@@ -1,0 +1,114 @@
+"""`train` on a cluster. This process holds the ids, the rows to predict, and samples of the training rows."""
+
+import tempfile
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from playhead.base.arrays import Array, Arrays, rows_where
+from playhead.base.files import PathLike
+from playhead.base.work import Stopwatch
+from playhead.data.log import Log
+from playhead.features.scene import Learnt
+from playhead.history.clocks import Ticks
+from playhead.models.blends import apply_blend
+from playhead.pipelines import record
+from playhead.pipelines.cluster.arranging import LATER, TICK, by_user, hands_of, ticked
+from playhead.pipelines.cluster.phase import Phase
+from playhead.pipelines.cluster.reading import Coded, read_log
+from playhead.pipelines.cluster.schedule import Schedule, refuse_what_does_not_split
+from playhead.pipelines.cluster.shelf import Shelf, discard
+from playhead.pipelines.cluster.splitting import TRAINS, Split, split, with_choices
+from playhead.pipelines.cluster.workers import Workers
+from playhead.pipelines.config import Config
+from playhead.pipelines.ensemble import Ensemble
+from playhead.pipelines.history import History, with_metric
+from playhead.pipelines.run import Run
+from playhead.pipelines.trial import Trial
+from playhead.reporting.results import Results
+from playhead.validation.shapes import shape_of
+
+
+def train_on(cluster: Any, config: Config, out: PathLike | None, stage: Stopwatch) -> Run:
+    refuse_what_does_not_split(config)
+    with Workers.open(cluster, out) as workers:
+        with stage("reading"):
+            coded = read_log(workers, config)
+            coded = replace(coded, config=with_metric(coded.config, coded.labels, coded.blank.is_classification))
+            table = None if config.data.test is None else coded.reader.table(config.data.test)
+            test = None if table is None else coded.reader.later_log(table, coded.blank)
+            context = coded.context(workers.folder, test)
+            phase = Phase(workers, shared := workers.share(context), context, Schedule.of(context), [], [])
+        with stage("splitting"):
+            shards = by_user(workers, shared, coded.slices)
+            shards = workers.map("ticking", ticked, shared, shards)
+            parts = split(workers, shared, context, shards)
+            past = with_choices(workers, shared, context, parts.past, stops=True)
+        with stage("features"):
+            phase = phase.swept(past, parts.held, parts.scored, context.config.the_validation.live)
+        validated = phase.fit(stage)
+        with stage("scoring"):
+            results, blend = _results(coded, phase, parts, validated)
+            phase.discard()
+            discard(past)
+
+        with stage("refit features"):
+            whole = with_choices(workers, shared, context, shards, stops=False)
+            phase = phase.swept(whole, test, np.ones(len(test or ()), bool))
+        final, reader = phase.fit(stage, validated), replace(coded.reader, data=coded.config.data)
+        validated, final = (replace(ensemble, config=coded.config) for ensemble in (validated, final))
+        run = Run(coded.config, reader, _mapped(workers, coded), Learnt(), validated, final, blend, results)
+        if table is not None and test is not None:
+            with stage("predicting"):
+                _predict(run, phase, shards, table, test)
+    return run
+
+
+def _results(coded: Coded, phase: Phase, parts: Split, validated: Ensemble) -> tuple[Results, Arrays]:
+    """Those of a trial that has every validation row's prediction, and samples of the features."""
+    config, context = coded.config, phase.context
+    rows, members, for_steps = phase.predict(validated)
+    (train, arrays), live = phase.sample(TRAINS), config.the_validation.live
+    past = History(config, context.log(arrays), Ticks(arrays[TICK], arrays[TICK]))
+    chosen = [arrays[f"@trains {i}"] for i in range(len(config.models))]
+    ticks = config.the_clock.later_ticks(context.blank, parts.held, live).events[rows] * live
+    held = parts.held.take(rows), parts.held_rows[rows], ticks, phase.sample(LATER)[0]
+    trial = Trial(past, Learnt(), chosen, np.arange(len(train)), train, *held)
+    shape = shape_of(*_of_some_users(phase, parts.past, parts.held))
+    facts = record.facts(trial, shape, record.what_was_read(coded.blank, parts.tallies), coded.notes)
+    predictions = validated.finish(trial.blended(members), for_steps)
+    results, blend = record.results(trial, replace(validated, config=config), members, predictions, facts)
+    results.metrics["train_rows"] = sum(phase.count(TRAINS))
+    return results, blend
+
+
+def _predict(run: Run, phase: Phase, shards: list[Shelf], table: Any, test: Log) -> None:
+    if not len(test):
+        run.keep_test(table, test, np.zeros((len(run.final.fitted), 0)), np.zeros(0))
+        return
+    rows, members, for_steps = phase.predict(run.final)
+    back, (some, theirs) = np.argsort(rows), _of_some_users(phase, shards, test)
+    run.keep_test(table, test, members[:, back], run.final.finish(apply_blend(run.blend, members), for_steps)[back])
+    run.record["notes"] += replace(run, log=some).doubts(theirs)
+    run.record["drift"] = record.drift(phase.sample(TRAINS)[0], phase.sample(LATER)[0], "test")
+
+
+def _of_some_users(phase: Phase, shards: list[Shelf], later: Log) -> tuple[Log, Log]:
+    """The largest shard, and the rows to predict that belong in it: enough to tell their shape."""
+    log = replace(phase.context.log(max(shards, key=len).read()), part_of=None)
+    hand = hands_of(log.users.codes[:1], len(shards))
+    theirs = rows_where(hands_of(later.users.codes, len(shards)) == hand)
+    return log, later.take(theirs) if len(theirs) else later
+
+
+def _mapped(workers: Workers, coded: Coded) -> Log:
+    """The whole log, in files that are read as they are needed, and vanish with it."""
+
+    def mapped(name: str) -> Array:
+        with tempfile.TemporaryFile(dir=workers.folder.parent) as file:
+            file.writelines(shelf.read_one(name).data for shelf in coded.slices)
+            file.flush()
+            return np.asarray(np.memmap(file, coded.blank.arrays[name].dtype, "c"))
+
+    return replace(coded.blank, data=coded.config.data, arrays={n: mapped(n) for n in coded.blank.arrays}, part_of=None)

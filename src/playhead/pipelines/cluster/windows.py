@@ -1,0 +1,117 @@
+"""A sweep over more rows than fit in memory: a window at a time, with the states kept in between."""
+
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterator
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from playhead.base.arrays import Array, Arrays, rows_where
+from playhead.features.memory import Memory
+from playhead.features.scene import Learnt
+from playhead.history.clocks import Folds, Ticks
+from playhead.history.sweep import Sweep
+from playhead.history.timeline import Timeline
+from playhead.pipelines.cluster.arranging import LABEL_TICK, TICK
+from playhead.pipelines.cluster.reading import Context
+from playhead.pipelines.cluster.shelf import Shelf
+
+NEVER = np.iinfo(np.int64).max
+
+
+class Pass(NamedTuple):
+    """The flags of the rows that may be seen, and of those that are read. None stands for all."""
+
+    seen: str | None = None
+    read: str | None = None
+
+    @property
+    def flags(self) -> list[str]:
+        return [name for name in self if name]
+
+
+class Spans(NamedTuple):
+    """The rows whose events fold in, those whose labels do, and those that are read."""
+
+    events: range
+    labels: range
+    reads: range
+
+
+class Window(NamedTuple):
+    """Its last row, and last read, is a spare one that sees everything, so that all due rows do fold in."""
+
+    memory: Memory
+    timeline: Timeline
+    sweep: Sweep
+    arrays: Arrays
+    spans: Spans
+    """Counted within the window."""
+
+
+def windows(context: Context, shelf: Shelf, flags: Pass, rows: int) -> Iterator[Window]:
+    """`shelf` is in the timeline's order. Its reads come in that order too."""
+    clock = context.config.the_clock
+    for sweep in _by_folds(shelf, clock.n, flags, rows) if isinstance(clock, Folds) else [_in_order(shelf, rows)]:
+        memory = Memory(context.config.plan(), Learnt())
+        for spans in sweep:
+            yield _window(context, shelf, spans, flags, memory)
+
+
+def _in_order(shelf: Shelf, rows: int) -> Iterator[Spans]:
+    """Read as far as the next so many rows of history allow, then fold in what the next read may see."""
+    ticks, size = shelf.tapes[TICK], len(shelf)
+    enters = [ticks, shelf.tapes.get(LABEL_TICK, ticks)]
+    starts = [0, 0, 0]
+    while min(starts) < size:
+        limits = [min(start + rows, size) for start in starts]
+        unfolded = [tape[limit] for tape, limit in zip(enters, limits, strict=False) if limit < size]
+        read = bisect_right(ticks, min(unfolded), starts[2], limits[2]) if unfolded else limits[2]
+        due = ticks[read] if read < size else NEVER
+        stops = [*(bisect_left(tape, due, *ends) for tape, *ends in zip(enters, starts, limits, strict=False)), read]
+        yield Spans(*map(range, starts, stops))
+        starts = stops
+
+
+def _by_folds(shelf: Shelf, folds: int, flags: Pass, rows: int) -> Iterator[Iterator[Spans]]:
+    """A sweep for each fold, which first folds in the others; and one in order for the rows to predict."""
+
+    def pieces(start: int, stop: int) -> list[range]:
+        return [range(first, min(first + rows, stop)) for first in range(start, stop, rows)]
+
+    edges, nothing = [bisect_left(shelf.tapes[TICK], fold) for fold in range(folds + 1)], range(0)
+    for start, stop in pairwise(edges):
+        if start < stop and (not flags.read or shelf.cut(start, stop).read_one(flags.read).any()):
+            history = [Spans(piece, piece, nothing) for piece in pieces(0, start) + pieces(stop, edges[-1])]
+            yield iter(history + [Spans(nothing, nothing, piece) for piece in pieces(start, stop)])
+    if edges[-1] < len(shelf):
+        ordered = _in_order(shelf, rows)
+        yield (spans._replace(reads=range(max(spans.reads.start, edges[-1]), spans.reads.stop)) for spans in ordered)
+
+
+def _window(context: Context, shelf: Shelf, spans: Spans, flags: Pass, memory: Memory) -> Window:
+    pieces, top = [], 0
+    for span in sorted(filter(len, spans), key=lambda span: span.start):  # without their overlaps
+        pieces.append(range(max(span.start, top), top := max(span.stop, top)))
+
+    def within(place: int) -> int:
+        return sum(len(range(piece.start, min(piece.stop, place))) for piece in pieces)
+
+    arrays = Shelf.join([shelf.cut(piece.start, piece.stop) for piece in [*pieces, range(1)]]).read()
+    spans, ticks = Spans(*(range(within(span.start), within(span.stop)) for span in spans)), arrays[TICK]
+
+    def among(span: range, flag: str | None = None) -> Array:
+        marked = np.zeros(len(ticks), bool)
+        marked[span.start : span.stop] = arrays[flag][span.start : span.stop] if flag else True
+        return marked
+
+    reads, enters = among(spans.reads, flags.read), Ticks(ticks, ticks)
+    reads[-1], ticks[-1] = True, NEVER
+    if LABEL_TICK in arrays:
+        enters = Ticks(
+            np.where(among(spans.events), ticks, NEVER), np.where(among(spans.labels), arrays[LABEL_TICK], NEVER)
+        )
+    history = rows_where(among(spans.events, flags.seen) | among(spans.labels, flags.seen))
+    timeline = Timeline(context.config.the_clock, context.log(arrays), enters, np.zeros(0, np.int32), len(ticks))
+    return Window(memory, timeline, Sweep(history, rows_where(reads), ticks), arrays, spans)
