@@ -9,6 +9,8 @@ The terminal's time is the whole process. Python's is the call, in a process tha
 import argparse
 import itertools
 import json
+import logging
+import subprocess
 import sys
 import time
 
@@ -123,6 +125,7 @@ def through_python(command, arguments, options):
 
 def time_case(case, only):
     """In a child. Prints the seconds, and for `train` the share of them that its model took."""
+    logging.disable()
     *log, door = case.split(",")
     small, own, seconds = jobs(folder_of("1000", *log[1:]), 1000), jobs(folder_of(*log), log[0]), {}
     for name, job in own.items():
@@ -134,6 +137,7 @@ def time_case(case, only):
             if job[0] == "train":
                 stages = json.loads((job[2]["out"] / "metrics.json").read_text())["stages"]
                 seconds[name] += f" ({sum(s for stage, s in stages.items() if 'fitting' in stage) / took:.0%})"
+            print(f"{case}, {name}: {seconds[name]}", file=sys.stderr)
     print(json.dumps(seconds))
 
 
@@ -149,14 +153,12 @@ def main():
         for log in (rows, *kind), ("1000", *kind):
             if not (folder_of(*log) / "later.parquet").exists():
                 measure(sys.executable, __file__, "--write", *log)
-        found.append(json.loads(measure(sys.executable, __file__, "--time", case, options.only)[2]))
-        print(case, found[-1], file=sys.stderr)
+        found.append(json.loads(subprocess.check_output([sys.executable, __file__, "--time", case, options.only])))
     header("seconds", *(case.replace(",", " ") for case in cases))
     for name in dict.fromkeys(itertools.chain(*found)):
         row(name, *(seconds.get(name, "") for seconds in found))
 
 
 if __name__ == "__main__":
-    {"--write": write_log, "--time": time_case}.get(sys.argv[1] if sys.argv[1:] else "", lambda *_: main())(
-        *sys.argv[2:]
-    )
+    child = {"--write": write_log, "--time": time_case}.get("".join(sys.argv[1:2]))
+    child(*sys.argv[2:]) if child else main()

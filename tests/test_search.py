@@ -91,3 +91,10 @@ def test_a_try_that_reuses_features_and_models_predicts_as_one_made_afresh(tmp_p
         assert reusing.ensemble.fitted[1] is known.ensemble.fitted[1]
         assert np.array_equal(reusing.predictions, bench.run(changed).predictions)
         assert not np.array_equal(reusing.predictions, known.predictions)
+
+
+def test_users_with_two_rows_each_can_be_searched(tmp_path):
+    config, log = project(tmp_path, 0.2), pd.read_csv(tmp_path / "log.csv")
+    log.assign(user=log.index % 6000).to_csv(tmp_path / "log.csv", index=False)
+    config.write_text(CONFIG.replace("validation: cut", "validation: last_n"))
+    assert playhead.search(config)["gain"].iloc[-1] > 0.05

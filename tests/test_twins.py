@@ -1,11 +1,17 @@
 """Each statistic against a slow, obvious twin, on logs full of ties and blanks."""
 
+import re
+
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 from conftest import featurize
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from playhead.base.sorting import sort_rows
+from playhead.data.ids import Vocabulary
 from playhead.testing import sample_log
 
 KEYS = [["user"], ["user", "genre"], ["genre", "flow", "item"]]
@@ -295,3 +301,19 @@ def test_slopes(tied):
 
     found = featurize(tied, [{"kind": "slope", "keys": "user", "against": "duration"}])
     assert_same(found.iloc[:, :2], twin(tied, ["user"], statistic))
+
+
+LABELS = st.builds(
+    str.__add__, st.sampled_from(["", "-", "a long and common prefix "]), st.text("019.aé\0", max_size=4)
+)
+
+
+@settings(max_examples=150, deadline=None, derandomize=True)
+@given(st.lists(st.none() | LABELS))
+def test_a_vocabulary_has_numbers_in_order_and_then_texts(labels):
+    def place(text):
+        return (0, float(text), text) if re.fullmatch(r"-?\d+(\.\d+)?", text) else (1, 0, text.encode())
+
+    codes, vocabulary = Vocabulary.of(np.arange(len(labels)), pa.array(labels, pa.string()))
+    assert vocabulary.labels.to_pylist() == [None, *sorted(set(labels) - {None}, key=place)]
+    assert vocabulary.texts(codes) == labels

@@ -1,5 +1,6 @@
 """The command line: each command is a thin wrapper round the Python function of the same name."""
 
+import gc
 import json
 import logging
 import os
@@ -280,6 +281,7 @@ def main() -> None:
     handler.setFormatter(Formatter())
     logger.handlers, logger.propagate = [handler], False
     logger.setLevel(logging.INFO)
+    gc.set_threshold(200_000)  # imports make many objects, and no garbage
     os.environ.setdefault("GOMP_SPINCOUNT", "3000")  # or two runs at once spend their time waiting for each other
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))  # so that drafts are cleared away
     try:
@@ -287,3 +289,5 @@ def main() -> None:
     except (InputError, OSError) as error:
         print(f"Error: {printable(str(error))}", file=sys.stderr)
         sys.exit(2)
+    finally:
+        gc.freeze()  # or leaving would search them all for some

@@ -3,6 +3,7 @@
 import numpy as np
 
 from playhead.base.arrays import Array, kernel
+from playhead.base.prefetch import AHEAD, prefetch
 
 
 def sort_rows(*columns: Array) -> Array:
@@ -16,19 +17,49 @@ def sort_rows(*columns: Array) -> Array:
         return np.arange(size, dtype=np.int32)
     row_bits = (size - 1).bit_length()
     words, room = np.arange(size, dtype=np.uint64), 64 - row_bits
-    keys = tuple(as_int64(column) for column in columns)
+    keys, whole = tuple(as_int64(column) for column in columns), 0
     for key in keys:
         low = int(key.min())
         step = max(1, int(_common_step(key, low)))
         bits = ((int(key.max()) - low) // step).bit_length()
         used = min(bits, room)
-        room -= used
+        room, whole = room - used, whole + (used == bits)
         if used:
             _pack(words, key, low, np.uint64(step), np.uint64(bits - used), np.uint64(row_bits + room))
         if not room:
             break
     words.sort()
-    return _settle(words, np.uint64(row_bits), keys)
+    order = words.astype(np.int32)
+    order &= 2**row_bits - 1
+    if whole < len(keys):
+        _settle(order, words, np.uint64(row_bits), keys[whole:])
+    return order
+
+
+def sorted_distinct(values: Array) -> Array:
+    """`np.unique`, which hashes, and takes ten times as long on millions of distinct integers."""
+    ordered = np.sort(values)
+    return ordered[np.append(True, ordered[1:] != ordered[:-1])[: len(ordered)]]
+
+
+def float_order(values: Array) -> Array:
+    """Integers in the order of these floats."""
+    bits = values.view(f"i{values.itemsize}")
+    return bits ^ (bits >> 8 * values.itemsize - 1 & np.iinfo(bits.dtype).max)
+
+
+def inverse(order: Array) -> Array:
+    """Where each row went."""
+    places = np.empty(len(order), np.int32)
+    _invert(order, places)
+    return places
+
+
+@kernel
+def _invert(order: Array, places: Array) -> None:
+    for i in range(len(order)):
+        prefetch(places, order[min(i + AHEAD, len(order) - 1)])
+        places[order[i]] = i
 
 
 def as_int64(column: Array) -> Array:
@@ -58,10 +89,10 @@ def _pack(words: Array, key: Array, low: int, step: np.uint64, dropped: np.uint6
 
 
 @kernel
-def _settle(words: Array, row_bits: np.uint64, keys: tuple[Array, ...]) -> Array:
-    order = (words & ((np.uint64(1) << row_bits) - np.uint64(1))).astype(np.int32)
+def _settle(order: Array, words: Array, row_bits: np.uint64, keys: tuple[Array, ...]) -> None:
     start = 0
     for end in range(1, len(words) + 1):
+        prefetch(keys[0], order[min(end + AHEAD, len(order) - 1)])
         if end < len(words) and words[end] >> row_bits == words[start] >> row_bits:
             continue
         if end - start > 16:
@@ -74,7 +105,6 @@ def _settle(words: Array, row_bits: np.uint64, keys: tuple[Array, ...]) -> Array
                     order[i], order[i - 1] = order[i - 1], order[i]
                     i -= 1
         start = end
-    return order
 
 
 @kernel

@@ -12,6 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from playhead.base.arrays import Array, gather, kernel, with_room
+from playhead.base.sorting import float_order, sort_rows
 
 NO_TEXT = pa.scalar(None, pa.string())
 
@@ -28,7 +29,7 @@ def distinct(values: pa.Array) -> tuple[Array, pa.Array]:
     """Each cell's place among the column's distinct values, and those. Slow work is done on them alone."""
     if pa.types.is_signed_integer(values.type) and len(values) > 10_000 and not values.null_count:
         integers = values.to_numpy()
-        if (span := int(integers.max()) - (low := int(integers.min())) + 1) <= len(values):
+        if (span := int(integers.max()) - (low := int(integers.min())) + 1) <= 2 * len(values):
             places, found = _number_in_range(integers, low, np.zeros(span, np.int32), np.empty(len(values), np.int32))
             return places, pa.array(found + low)
     encoded = pc.dictionary_encode(values, null_encoding="encode")
@@ -57,7 +58,8 @@ def spell(values: pa.Array) -> pa.Array:
         integers = pa.array(np.where(whole, numbers, 0).astype(np.int64)).cast(pa.string())
         return pc.if_else(np.isnan(numbers), NO_TEXT, pc.if_else(whole, integers, values.cast(pa.string())))
     text = pc.utf8_trim_whitespace(normalised(values.cast(pa.string()), "NFC"))
-    text = pc.replace_substring_regex(text, r"^(0|-?[1-9]\d*)\.0$", r"\1")
+    if pc.any(pc.ends_with(text, ".0")).as_py():
+        text = pc.replace_substring_regex(text, r"^(0|-?[1-9]\d*)\.0$", r"\1")
     is_boolean = pc.is_in(text, pa.array(["True", "TRUE", "False", "FALSE"]))
     return pc.if_else(pc.equal(text, ""), NO_TEXT, pc.if_else(is_boolean, pc.ascii_lower(text), text))
 
@@ -90,11 +92,15 @@ class Vocabulary:
         self._labels, self.known = labels, known
 
     @classmethod
-    def of(cls, labels: pa.Array) -> Self:
-        labels = pc.unique(labels).drop_null()
-        numbers = pc.if_else(pc.match_substring_regex(labels, r"^-?\d+(\.\d+)?$"), labels, NO_TEXT).cast(pa.float64())
-        order = pc.sort_indices(pa.table([numbers, labels], ["n", "text"]), [("n", "ascending"), ("text", "ascending")])
-        return cls(pa.concat_arrays([pa.nulls(1, pa.string()), labels.take(order)]), len(labels) + 1)
+    def of(cls, places: Array, labels: pa.Array) -> tuple[Array, Self]:
+        """The codes of the cells, and the vocabulary of their labels."""
+        known = np.flatnonzero(labels.is_valid().to_numpy(zero_copy_only=False))
+        order = known[_in_order(labels.drop_null())]
+        ordered, codes = labels.take(order), np.zeros(len(labels), np.int32)
+        is_new = np.append(True, pc.not_equal(ordered[1:], ordered[:-1]).to_numpy(zero_copy_only=False))[: len(order)]
+        codes[order] = np.cumsum(is_new)
+        found = pa.concat_arrays([pa.nulls(1, pa.string()), ordered.filter(is_new)])
+        return gather(codes, places), cls(found, len(found))
 
     @property
     def labels(self) -> pa.Array:
@@ -165,10 +171,36 @@ class OpenVocabulary(Vocabulary):
         return self
 
 
-def hash_texts(texts: pa.Array) -> Array:
+def _in_order(texts: pa.Array) -> Array:
+    """Numbers by their value, then texts by their bytes. The first 16 of those mostly settle it."""
+    numbers = pc.if_else(pc.match_substring_regex(texts, r"^-?\d+(\.\d+)?$"), texts, NO_TEXT).cast(pa.float64())
+    keys = [float_order(numbers.fill_null(np.nan).to_numpy() + 0.0), *_heads(*_bytes_of(texts))]
+    order = sort_rows(*keys)
+    if np.all([np.diff(gather(key, order)) == 0 for key in keys], axis=0).any():
+        table = pa.table({"number": keys[0][order], "text": texts.take(order)})
+        return order[pc.sort_indices(table, [("number", "ascending"), ("text", "ascending")])]
+    return order
+
+
+@kernel
+def _heads(offsets: Array, data: Array) -> Array:
+    """Two integers for each text, in the order of its first 16 bytes."""
+    heads = np.full((2, len(offsets) - 1), np.iinfo(np.int64).min)
+    for i in range(heads.shape[1]):
+        for j in range(min(16, offsets[i + 1] - offsets[i])):
+            heads[j // 8, i] ^= np.int64(data[offsets[i] + j]) << 56 - j % 8 * 8
+    return heads
+
+
+def _bytes_of(texts: pa.Array) -> tuple[Array, Array]:
+    """Where each text begins, and all their bytes."""
     texts = pa.concat_arrays([texts.fill_null("")])
     _, offsets, data = texts.buffers()
-    return _hash_texts(np.frombuffer(offsets, np.int32, len(texts) + 1), np.frombuffer(data or b"", np.uint8))
+    return np.frombuffer(offsets, np.int32, len(texts) + 1), np.frombuffer(data or b"", np.uint8)
+
+
+def hash_texts(texts: pa.Array) -> Array:
+    return _hash_texts(*_bytes_of(texts))
 
 
 @kernel

@@ -18,6 +18,7 @@ NUMBER = r"^[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf|infinity)$"
 MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
 DATE = r"\d{4}[-/]\d\d?[-/]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{4}|\d\d?/\d\d?/\d\d"
 DATE += rf"|\d\d?[- ]{MONTH}[- ]\d{{2,4}}|{MONTH} \d\d?, \d{{4}}"
+FIRST_CELLS = 100
 LARGEST = float(np.finfo(np.float32).max)
 
 Type = Literal["integer", "number", "dirty", "date", "text"]
@@ -37,23 +38,32 @@ def parse(values: pa.Array, decimal: str | None = None) -> tuple[Array, Array]:
         values = values.cast(pa.string())
     if not (pa.types.is_string(values.type) and decimal == ","):
         with contextlib.suppress(pa.ArrowInvalid):
+            values[:FIRST_CELLS].cast(
+                pa.float64(), safe=False
+            )  # Arrow is slow to fail: it words an error for each cell
             return values.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False), np.zeros(len(values), bool)
     places, text = distinct(values)
     text = pc.utf8_lower(tidy(normalised(text.cast(pa.string()), "NFKC")))
+    if pc.any(pc.match_substring_regex(text, r"^[+-]?\d*[ ',.]")).as_py():
+        text = _without_groups(text, decimal)
+    words = pa.array(list(WORDS.values()), pa.float64()).take(pc.index_in(text, pa.array(list(WORDS))))
+    numbers = pc.coalesce(pc.if_else(pc.match_substring_regex(text, NUMBER), text, NO_TEXT).cast(pa.float64()), words)
+    bad = pc.and_(numbers.is_null(), text.is_valid())
+    return gather(numbers.to_numpy(zero_copy_only=False), places), gather(bad.to_numpy(zero_copy_only=False), places)
+
+
+def _without_groups(text: pa.Array, decimal: str | None) -> pa.Array:
+    """With a point for the decimal mark, and no marks between thousands."""
     for group, mark in (("[ ']", r"([.,]\d+)?"), (",", r"\.\d+"), (r"\.", r",\d+")):  # groups that can be nothing else
         grouped = pc.match_substring_regex(text, rf"^[+-]?[1-9]\d{{0,2}}({group}\d{{3}})+{mark}$")
         text = pc.if_else(grouped, pc.replace_substring(pc.replace_substring_regex(text, group, ""), ",", "."), text)
     if decimal:
         group = "," if decimal == "." else "."
         grouped = pc.match_substring_regex(text, rf"^[+-]?[1-9]\d{{0,2}}(\{group}\d{{3}})+(\{decimal}\d*)?$")
-        text = pc.replace_substring(pc.if_else(grouped, pc.replace_substring(text, group, ""), text), decimal, ".")
-    else:  # a comma is a decimal mark wherever it could not be a group of thousands
-        text = pc.replace_substring_regex(text, r"^([+-]?\d+),(\d{1,2}|\d{4,})$", r"\1.\2")
-        text = pc.replace_substring_regex(text, r"^([+-]?(?:0|\d{4,})),(\d{3})$", r"\1.\2")
-    words = pa.array(list(WORDS.values()), pa.float64()).take(pc.index_in(text, pa.array(list(WORDS))))
-    numbers = pc.coalesce(pc.if_else(pc.match_substring_regex(text, NUMBER), text, NO_TEXT).cast(pa.float64()), words)
-    bad = pc.and_(numbers.is_null(), text.is_valid())
-    return gather(numbers.to_numpy(zero_copy_only=False), places), gather(bad.to_numpy(zero_copy_only=False), places)
+        return pc.replace_substring(pc.if_else(grouped, pc.replace_substring(text, group, ""), text), decimal, ".")
+    # A comma is a decimal mark wherever it could not be a group of thousands.
+    text = pc.replace_substring_regex(text, r"^([+-]?\d+),(\d{1,2}|\d{4,})$", r"\1.\2")
+    return pc.replace_substring_regex(text, r"^([+-]?(?:0|\d{4,})),(\d{3})$", r"\1.\2")
 
 
 def to_numbers(cells: Cells, decimal: str | None = None) -> Array:
@@ -90,7 +100,8 @@ def type_of(cells: Cells, decimal: str | None = None) -> Type:
 
 
 def _all_match(texts: pa.Array, pattern: str) -> bool:
-    return pc.all(pc.match_substring_regex(texts, rf"^\s*{pattern}\s*$")).as_py()
+    some = (texts[:FIRST_CELLS], texts)
+    return all(pc.all(pc.match_substring_regex(part, rf"^\s*{pattern}\s*$")).as_py() for part in some)
 
 
 def find_classes(cells: Cells, task: str | None, positive: str | None, decimal: str | None) -> list[str] | None:

@@ -46,8 +46,9 @@ class Profile:
     @classmethod
     def of(cls, cells: Cells) -> Self:
         places, labels = spell_rows([cells.values])
-        values = Vocabulary(pa.concat_arrays([pa.nulls(1, pa.string()), pc.unique(labels).drop_null()]), 0)
-        codes = gather(values.lookup(labels), places)
+        found = pc.dictionary_encode(labels)
+        values = Vocabulary(pa.concat_arrays([pa.nulls(1, pa.string()), found.dictionary]), 0)
+        codes = gather(found.indices.fill_null(-1).to_numpy() + np.int32(1), places)
         written, numbers = type_of(cells), parse(values.labels)[0].copy()
         kind: Kind = "id" if written == "text" or (written == "integer" and named(cells.name, ID_WORDS)) else "number"
         if len(values) - codes.all() < 2:
@@ -107,11 +108,10 @@ def _entropy(codes: Array) -> float:
 
 def determines(a: Array, b: Array) -> bool:
     """Whether rows that agree on the codes `a` nearly always agree on `b`, and not by chance."""
-    some_row = np.zeros(a.max() + 1, np.int32)
-    some_row[a] = np.arange(len(a))
-    others = gather(some_row, a)
+    last = np.full(a.max() + 1, -1, np.int32)
+    last[a] = b
     by_chance = 1 - np.square(np.bincount(b) / len(b)).sum()
-    return bool((gather(b, others) != b).sum() < 0.05 * by_chance * (others != np.arange(len(a))).sum())
+    return bool(np.count_nonzero(gather(last, a) != b) < 0.05 * by_chance * (len(a) - np.count_nonzero(last >= 0)))
 
 
 def _are_tags(cells: Cells, values: Vocabulary, written: str) -> bool:

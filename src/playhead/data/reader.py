@@ -177,8 +177,8 @@ class Reader:
             return np.array([known[cell] for cell in cells])
 
         def encode(name: str, columns: list[Any]) -> Array:
-            places, spelt = spell_rows(columns)
-            codes, log.vocabularies[name] = (earlier.get(name) or Vocabulary.of(spelt)).encode(places, spelt)
+            coding = earlier[name].encode if name in earlier else Vocabulary.of
+            codes, log.vocabularies[name] = coding(*spell_rows(columns))
             return codes
 
         def read_target() -> None:

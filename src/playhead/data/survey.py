@@ -66,7 +66,8 @@ class Survey:
 
     @cached_property
     def user_codes(self) -> Array:
-        return spell_rows([self.train.cells(name).values for name in self.roles["user"]])[0]
+        first, *others = names = self.roles["user"]
+        return spell_rows([self.train.cells(n).values for n in names])[0] if others else self.profiles[first].codes
 
     @cached_property
     def labels(self) -> Array:

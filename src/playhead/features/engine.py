@@ -1,26 +1,23 @@
 """Runs the generators: fits those that learn, then fills the features, a key per task."""
 
-import threading
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import NamedTuple, Self
 
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from playhead.base.arrays import Array, gather
+from playhead.base.arrays import Array
 from playhead.base.errors import InputError
-from playhead.base.shuffle import Shuffle
 from playhead.base.work import in_parallel, require_memory
 from playhead.features.generator import MOST_FEATURES, Part
+from playhead.features.output import Output
 from playhead.features.plan import Plan
 from playhead.features.scene import Learnt, Scene, View
 from playhead.features.table import Feature, Features
 from playhead.history.timeline import Timeline
-
-FEW_ROWS = 10_000
-"""Below this, features are put in order all at once, at the cost of a copy."""
 
 
 def fit(plan: Plan, timeline: Timeline, oldest_window: int | None = None) -> Learnt:
@@ -95,50 +92,35 @@ def compute(
     require_memory(
         4 * len(layout.columns) * len(rows), f"{len(layout.columns):,} features of {len(rows):,} rows", remedy
     )
-    wanted = np.zeros(len(log), bool)
-    wanted[rows] = True
+    wanted = np.full(len(log), len(rows) == len(log))
+    if len(rows) < len(log):
+        wanted[rows] = True
     views = [View(scene, sweep) for sweep in scene.sweeps(wanted, live, within)]
-    reads, source = np.concatenate([view.rows for view in views]), rows
-    if len(reads) < len(log) or len(views) > 1:
-        places = np.empty(len(log), np.int32)
-        places[reads] = np.arange(len(reads))
-        source = gather(places, rows)
-    in_order = len(views) == 1 and len(source) == len(reads) and bool((source[1:] > source[:-1]).all())
-    is_direct = in_order or (len(views) == 1 and len(reads) < FEW_ROWS)
-    dense, local = np.empty((len(layout.columns), len(reads if is_direct else rows)), np.float32), threading.local()
-
-    back = Shuffle(source, 0 if is_direct else len(reads))
-
-    def buffers(width: int) -> list[Array]:
-        """One for each view. Each thread reuses its memory."""
-        if len(getattr(local, "buffer", ())) <= width * len(reads):
-            local.buffer = np.empty(width * len(reads) + 1, np.float32)
-        ends = np.cumsum([width * len(view.rows) for view in views])
-        return [
-            part.reshape(width, len(view.rows)) for part, view in zip(np.split(local.buffer, ends), views, strict=False)
-        ]
+    out = Output(views, rows, len(layout.columns))
 
     def fill(task: list[Placed]) -> None:
         ids = scene.key(task[0].part.key)
         for part, start, on_snapshot in task:
-            outs = [dense[start : start + len(part.names)]] if is_direct else buffers(len(part.names))
-            for view, out in zip(views, outs, strict=True):
-                part.fill(view, ids, out)
-                if on_snapshot:
-                    out[:, view.own(view.ticks.events) <= scene.learnt.edge] = np.nan
-            for line, values in enumerate(() if is_direct else outs[0] if len(outs) == 1 else np.hstack(outs), start):
-                back(values, dense[line])
+            with out.lines(start, len(part.names)) as buffers:
+                for view, lines in zip(views, buffers, strict=True):
+                    part.fill(view, ids, lines)
+                    if on_snapshot:
+                        lines[:, view.own(view.ticks.events) <= scene.learnt.edge] = np.nan
 
-    in_parallel(fill, layout.tasks, "features")
-    dense = dense.take(source, axis=1) if is_direct and not in_order else dense
+    ids: dict[str, Array] = {}
+
+    def note_ids() -> None:
+        roles = filter(None, (log.data.user_column, log.data.item))
+        ids.update({role: out.of_rows(scene.ids(role).codes) for role in roles})
+
+    in_parallel(lambda job: job(), [note_ids, *(partial(fill, task) for task in layout.tasks)], "features")
     generators = scene.plan.generators.items() if layout.has_blocks else ()
     blocks = [
         replace(block, generator=path) for path, generator in generators for block in generator.blocks(scene, rows)
     ]
     distinct = _Names(column.name for column in layout.columns if blocks)
     blocks = [replace(block, names=list(map(distinct, block.names))) for block in blocks]
-    ids = {role: gather(scene.ids(role).codes, rows) for role in (log.data.user_column, log.data.item) if role}
-    return Features(layout.columns, dense, blocks, ids)
+    return Features(layout.columns, out.dense(), blocks, ids)
 
 
 class _Names(Counter[str]):

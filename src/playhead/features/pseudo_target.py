@@ -9,7 +9,7 @@ import numpy as np
 from pydantic import Field
 
 from playhead.base.arrays import Array, Arrays, gather, rows_where
-from playhead.base.sorting import sort_rows
+from playhead.base.sorting import float_order, sort_rows
 from playhead.data.ids import Ids
 from playhead.features.engine import Layout, compute
 from playhead.features.generator import GENERATORS, Key, Keyed, Part, feature_name
@@ -75,8 +75,7 @@ class PseudoTarget(Keyed):
         """A line for each statistic, with one more entry, missing, for the keys that the snapshot lacks."""
         known = ~np.isnan(values)
         values, places = values[known], places[known]
-        bits = values.view(np.int32)
-        ordered = values[sort_rows(places, bits ^ (bits >> 31 & 0x7FFFFFFF))]  # a float's bits, in the floats' order
+        ordered = values[sort_rows(places, float_order(values))]
         counts = np.bincount(places, minlength=size + 1)
         filled = counts > 0
         starts = (np.cumsum(counts) - counts)[filled]

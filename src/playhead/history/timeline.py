@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 
 from playhead.base.arrays import Array, gather, rows_where
-from playhead.base.sorting import sort_rows
+from playhead.base.sorting import inverse, sort_rows
 from playhead.base.work import in_parallel
 from playhead.data.log import Log
 from playhead.history.clocks import Clock, Ticks
@@ -32,15 +32,14 @@ class Timeline:
         if later is not None:
             log, ticks = log.followed_by(later[0]), ticks.followed_by(later[1])
         origin = sort_rows(*sort_keys(clock, log, ticks.events, by_content))
-        log = log.take(origin)
-        return cls(clock, log, ticks.map(lambda values: gather(values, origin)), origin, first_later)
+        ordered, times = log.take(origin), log.arrays.get("time")
+        ticks = ticks.map(lambda values: ordered.when if values is times else gather(values, origin))
+        return cls(clock, ordered, ticks, origin, first_later)
 
     @cached_property
     def places(self) -> Array:
         """Where each row went: the inverse of `origin`."""
-        places = np.empty_like(self.origin)
-        places[self.origin] = np.arange(len(places), dtype=np.int32)
-        return places
+        return inverse(self.origin)
 
     def sweeps(self, wanted: Array, live: bool = False, within: Array | None = None) -> list[Sweep]:
         """Sweeps that read the `wanted` rows. Training rows see training rows, of those `within` if it is given.
@@ -54,7 +53,7 @@ class Timeline:
             sweeps = [Sweep(history, rows_where(wanted & ~apart), ticks)]
         else:
             reads = rows_where(wanted & ~apart)
-            folds = np.unique(ticks[reads])
+            folds = np.flatnonzero(np.bincount(ticks[reads]))
             sweeps = [Sweep(history[ticks[history] != fold], reads[ticks[reads] == fold], None) for fold in folds]
         sweeps.append(
             Sweep(np.arange(len(ticks), dtype=np.int32) if live else history, rows_where(wanted & apart), ticks)

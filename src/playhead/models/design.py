@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from playhead.base.arrays import Array, Arrays
+from playhead.base.sorting import sorted_distinct
 from playhead.features.table import Features
 
 FARTHEST = 5
@@ -28,7 +29,7 @@ def fit_design(features: Features) -> Arrays:
     return {
         "centres": np.array([line.mean(dtype=float) if len(line) else 0 for line in known]),
         "spreads": np.array([(line.std(dtype=float) if len(line) else 0) or np.inf for line in known]),
-        **{f"ids{i}": np.unique(codes) for i, codes in enumerate(features.ids.values())},
+        **{f"ids{i}": sorted_distinct(codes) for i, codes in enumerate(features.ids.values())},
     }
 
 

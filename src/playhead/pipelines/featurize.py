@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from playhead.base.errors import InputError
@@ -10,11 +9,11 @@ from playhead.base.files import PathLike
 from playhead.base.work import Stopwatch, logger, thread_limit
 from playhead.data.writing import check_writable, write_table
 from playhead.features import engine
-from playhead.features.scene import Learnt
+from playhead.features.scene import Learnt, Scene
 from playhead.features.table import Features
 from playhead.history.timeline import Timeline
 from playhead.pipelines.config import Config, ConfigLike, load_config
-from playhead.pipelines.history import features_of, open_history
+from playhead.pipelines.history import open_history
 from playhead.validation.splits import Random
 
 
@@ -64,4 +63,4 @@ def _features(config: Config, wants_test: bool, stage: Stopwatch) -> Features:
             return history.features(learnt, reader.later_log(reader.table(config.data.test), history.log))
         timeline = Timeline.of(config.the_clock, history.log, history.ticks, by_content=plan.minds_ties(history.log))
         del history
-        return features_of(config, timeline, engine.fit(plan, timeline), np.arange(len(timeline.log)))
+        return engine.compute(Scene(plan, timeline, engine.fit(plan, timeline)), timeline.places)

@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 import pyarrow as pa
 
-from playhead.base.arrays import Array
+from playhead.base.arrays import Array, gather
 from playhead.base.errors import InputError
 from playhead.data.log import Log
 from playhead.data.reader import Reader
@@ -32,7 +32,7 @@ class History:
         return cls(config, log, config.the_clock.ticks(log))
 
     def take(self, rows: Array) -> Self:
-        return replace(self, log=self.log.take(rows), ticks=self.ticks.map(lambda ticks: ticks[rows]))
+        return replace(self, log=self.log.take(rows), ticks=self.ticks.map(lambda ticks: gather(ticks, rows)))
 
     def timeline(self, later: Log | None = None, live: bool = False, whole: Log | None = None) -> Timeline:
         """With `later` rows to predict. Blocks are counted from the end of `whole`, if this is a part of it."""
@@ -79,4 +79,4 @@ def with_metric(config: Config, labels: Array, is_classification: bool) -> Confi
 
 def features_of(config: Config, timeline: Timeline, learnt: Learnt, rows: Array, live: bool = False) -> Features:
     """`rows` are numbered as before the timeline sorted them: the history's, then the later ones."""
-    return engine.compute(Scene(config.plan(), timeline, learnt), timeline.places[rows], live)
+    return engine.compute(Scene(config.plan(), timeline, learnt), gather(timeline.places, rows), live)

@@ -80,7 +80,7 @@ def mirror_log(data: Data, train: Table, clock: str | None) -> Mirror:
     if not clock and not drifts(log):
         return replace(default_mirror(data), reason="The log has no times, and does not drift along its rows.")
     users = log.users.codes
-    if np.count_nonzero(np.diff(users)) < 1.1 * len(np.unique(users)) and len(np.unique(users)) >= 10:
+    if (count := np.count_nonzero(np.bincount(users))) >= 10 and np.count_nonzero(np.diff(users)) < 1.1 * count:
         reason = "The file holds one user after another, so further rows are taken to be new users', to replay."
         return Mirror({"kind": "order"}, {"kind": "users", "share": 0.2, "live": True}, reason)
     reason = "The rows are in order, so further rows are taken to follow them, to replay."

@@ -17,7 +17,7 @@ from playhead.pipelines.trial import Trial
 from playhead.reporting.results import Results, scored_rows, truth_of
 from playhead.validation.metrics import scores
 from playhead.validation.paired import interval
-from playhead.validation.shapes import Shape
+from playhead.validation.shapes import shape_of
 
 Record = dict[str, Any]
 SCORED_TRAINING_ROWS, DRIFT_ROWS = 30_000, 5_000
@@ -54,6 +54,8 @@ def _metrics(trial: Trial, ensemble: Ensemble, blend: Arrays, members: Array, pr
         "constant": both(np.full(len(sample), mean), np.full(len(predictions), mean)),
         "models": {
             name: both(seen_members[i], members[i], trial.chosen[i][trial.train_rows[sample]])
+            if len(members) > 1 or config.post
+            else overall
             for i, name in enumerate(config.model_names)
         },
     }
@@ -71,10 +73,11 @@ def results(
     return Results("unsaved", config.model_dump(mode="json"), metrics, facts, rows), blend
 
 
-def facts(trial: Trial, shape: Shape, read: Record, notes: list[str]) -> Record:
+def facts(trial: Trial, shaped: tuple[Log, Log], read: Record, notes: list[str]) -> Record:
+    """`shaped` is the training and the validation rows of some users, or of all."""
     config = trial.past.config
     return {
-        "shape": "next" if config.the_validation.live else shape,
+        "shape": "next" if config.the_validation.live else shape_of(*shaped),
         "notes": notes + _notes(config),
         "read": read,
         "observed": [],

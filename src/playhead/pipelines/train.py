@@ -17,7 +17,6 @@ from playhead.pipelines.ensemble import Ensemble, Lesson
 from playhead.pipelines.history import History, features_of, read_history
 from playhead.pipelines.run import Run
 from playhead.pipelines.trial import Trial
-from playhead.validation.shapes import shape_of
 
 
 def train(
@@ -62,7 +61,7 @@ def _train(config: Config, stage: Stopwatch) -> Run:
     validated, learnt = trial.fit(stage), trial.learnt
     with stage("scoring"):
         read = record.what_was_read(log, [record.Tally.of(log)])
-        facts = record.facts(trial, shape_of(trial.past.log, trial.held), read, notes)
+        facts = record.facts(trial, (trial.past.log, trial.held), read, notes)
         results, blend = record.results(trial, validated, *trial.predict(validated), facts)
     earlier = trial.past.log
     del trial

@@ -26,7 +26,7 @@ def shape_of(log: Log, rows: Log) -> Shape:
     singles = (np.bincount(log.users.codes) == 1).sum() / len(log)  # how often a random row's user would be new
     if known.mean() < 1 - NEARLY_ALL and singles < 0.5:
         return "new users"
-    one_each = len(np.unique(users)) > 0.98 * len(rows) and _would_repeat(log, len(rows))
+    one_each = np.count_nonzero(np.bincount(users)) > 0.98 * len(rows) and _would_repeat(log, len(rows))
     if not log.data.time:
         return "next" if one_each else "period" if _continues(log, rows) else "random"
     beyond = (rows.when >= np.quantile(log.when, 0.999, method="higher")).mean() > NEARLY_ALL

@@ -9,6 +9,7 @@ from pydantic import Field, model_validator
 from playhead.base.arrays import Array
 from playhead.base.errors import InputError
 from playhead.base.settings import Extent, Registry, Settings, nanoseconds, wrong
+from playhead.base.sorting import float_order, sorted_distinct
 from playhead.data.ids import uniform
 from playhead.data.log import Log
 from playhead.data.tables import Cells
@@ -137,10 +138,10 @@ class _Drawn(Validation):
         raise NotImplementedError
 
     def marks(self, log: Log, clock: Clock, seed: int) -> Array:
-        return -uniform(self.hashes(log), f"validate {seed}").view(np.int64)  # a float's bits rise with it
+        return -float_order(uniform(self.hashes(log), f"validate {seed}"))
 
     def ranked(self, marks: Array) -> Array:
-        return np.unique(marks)
+        return sorted_distinct(marks)
 
     def edge(self, ranked: Ranked, log: Log, clock: Clock) -> int:
         return ranked[len(ranked) - max(1, round(self.share * len(ranked)))] - 1

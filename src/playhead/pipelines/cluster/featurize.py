@@ -9,6 +9,7 @@ import pandas as pd
 
 from playhead.base.arrays import gather
 from playhead.base.files import PathLike
+from playhead.base.sorting import inverse
 from playhead.base.work import Stopwatch, in_parallel, logger, require_memory
 from playhead.data.writing import write_frames
 from playhead.history.clocks import Order, Time
@@ -71,8 +72,7 @@ def _deal_by_place(
 
 def _frames(chunks: list[Shelf], names: list[str]) -> Iterator[pd.DataFrame]:
     def frame(chunk: Shelf) -> pd.DataFrame:
-        order = np.empty(len(chunk), np.int32)
-        order[chunk.read_one("place")] = np.arange(len(chunk), dtype=np.int32)
+        order = inverse(chunk.read_one("place"))
         lines = in_parallel(lambda i: gather(chunk.read_one(str(i)), order), range(len(names)))
         return pd.DataFrame(dict(zip(names, lines, strict=True)), index=pd.RangeIndex(len(chunk)), copy=False)
 

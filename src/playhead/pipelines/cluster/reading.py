@@ -146,7 +146,7 @@ def _unified(workers: Workers, parts: list[_Part]) -> tuple[dict[str, Vocabulary
     def unify(name: str) -> tuple[Vocabulary, list[Shelf]]:
         own = [part.ids[name] for part in parts]
         both = pc.dictionary_encode(pa.chunked_array(own), null_encoding="encode").combine_chunks()
-        codes, vocabulary = Vocabulary.of(both.dictionary).encode(both.indices.to_numpy(), both.dictionary)
+        codes, vocabulary = Vocabulary.of(both.indices.to_numpy(), both.dictionary)
         return vocabulary, Shelf.write(workers.folder, {f"id:{name}": codes}).split(map(len, own))
 
     vocabularies, recodings = zip(*in_parallel(unify, parts[0].ids), strict=True)

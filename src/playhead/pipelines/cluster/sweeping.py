@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from playhead.base.arrays import Array, Arrays, gather, gather_into, rows_where
+from playhead.base.sorting import inverse
 from playhead.features.memory import WarmScene
 from playhead.features.scene import Overall, View
 from playhead.features.table import Features
@@ -98,9 +99,7 @@ def _deal(context: Context, shelf: Shelf, column: str, flags: Pass, count: int) 
     scene = view_of(context, context.config.plan(), context.log(shelf.only(names).read())).scene
     hands = hands_of(scene.ids(column).codes, count)
     read = hands[shelf.read_one(flags.read)] if flags.read else hands
-    places = np.empty(len(read), np.int32)
-    places[by_hand(read)] = np.arange(len(read), dtype=np.int32)
-    order = Shelf.write(context.folder, {"places": places})
+    order = Shelf.write(context.folder, {"places": inverse(by_hand(read))})
     return shelf.dealt(context.folder, hands, count), order, np.bincount(read, minlength=count)
 
 

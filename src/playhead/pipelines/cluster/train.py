@@ -27,7 +27,6 @@ from playhead.pipelines.history import History, with_metric
 from playhead.pipelines.run import Run
 from playhead.pipelines.trial import Trial
 from playhead.reporting.results import Results
-from playhead.validation.shapes import shape_of
 
 
 def train_on(cluster: Any, config: Config, out: PathLike | None, stage: Stopwatch) -> Run:
@@ -75,8 +74,8 @@ def _results(coded: Coded, phase: Phase, parts: Split, validated: Ensemble) -> t
     ticks = config.the_clock.later_ticks(context.blank, parts.held, live).events[rows] * live
     held = parts.held.take(rows), parts.held_rows[rows], ticks, phase.sample(LATER)[0]
     trial = Trial(past, Learnt(), chosen, np.arange(len(train)), train, *held)
-    shape = shape_of(*_of_some_users(phase, parts.past, parts.held))
-    facts = record.facts(trial, shape, record.what_was_read(coded.blank, parts.tallies), coded.notes)
+    shaped = _of_some_users(phase, parts.past, parts.held)
+    facts = record.facts(trial, shaped, record.what_was_read(coded.blank, parts.tallies), coded.notes)
     predictions = validated.finish(trial.blended(members), for_steps)
     results, blend = record.results(trial, replace(validated, config=config), members, predictions, facts)
     results.metrics["train_rows"] = sum(phase.count(TRAINS))

@@ -17,7 +17,7 @@ from playhead.pipelines.ensemble import Ensemble
 from playhead.pipelines.history import History, read_history
 from playhead.pipelines.trial import Trial
 from playhead.validation.paired import Interval, advantage
-from playhead.validation.splits import LastN, Validation
+from playhead.validation.splits import LastN, Users, Validation
 
 SELECTION_ROWS, SELECTION_SHARE = 40_000, 0.25
 
@@ -113,4 +113,7 @@ def _widened(history: History) -> Validation:
     matching = clock.matching(log)
     rounds = count_rounds(log.users.codes, clock.position(log), matching)[matching]
     enough = np.searchsorted(np.cumsum(np.bincount(rounds)), min(SELECTION_ROWS, SELECTION_SHARE * len(rounds)))
-    return validation.model_copy(update={"n": max(int(enough), validation.n)}) if validation.live else validation
+    n = max(int(enough), validation.n) if validation.live else validation.n
+    if (rounds <= n).mean() > 0.6:  # the users have too few rows to lose more
+        return Users(share=SELECTION_SHARE, live=validation.live)
+    return validation.model_copy(update={"n": n})
