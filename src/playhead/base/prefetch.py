@@ -10,8 +10,10 @@ from numba.extending import intrinsic, register_jitable
 
 from playhead.base.arrays import Array
 
-AHEAD = 32
+AHEAD = 64
 """How many steps ahead to ask for memory."""
+CACHED_BYTES = 2**20
+"""A state of this size stays in the cache unasked."""
 
 
 @intrinsic

@@ -60,6 +60,7 @@ class Layout:
     columns: list[Feature]
     tasks: list[list[Placed]]
     has_blocks: bool
+    has_ids: bool
 
     @classmethod
     def of(cls, scene: Scene, only: Callable[[Part], bool] | None = None) -> Self:
@@ -80,7 +81,7 @@ class Layout:
                         f"{path}: with it there are over {MOST_FEATURES:,} features, the limit. Declare fewer."
                     )
         by_size = sorted(tasks.values(), key=lambda task: -sum(len(p.part.names) + len(p.part.key) for p in task))
-        return cls(columns, by_size, not only)
+        return cls(columns, by_size, has_blocks=not only, has_ids=not only)
 
 
 def compute(
@@ -110,7 +111,7 @@ def compute(
     ids: dict[str, Array] = {}
 
     def note_ids() -> None:
-        roles = filter(None, (log.data.user_column, log.data.item))
+        roles = filter(None, (log.data.user_column, log.data.item) if layout.has_ids else ())
         ids.update({role: out.of_rows(scene.ids(role).codes) for role in roles})
 
     in_parallel(lambda job: job(), [note_ids, *(partial(fill, task) for task in layout.tasks)], "features")

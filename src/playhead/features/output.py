@@ -40,7 +40,7 @@ class Output:
         parts = np.split(self._local.buffer, count * np.cumsum(self._sizes))
         yield (buffers := [part.reshape(count, size) for part, size in zip(parts, self._sizes, strict=False)])
         for values, line in zip(buffers[0] if len(buffers) == 1 else np.hstack(buffers), dense, strict=True):
-            self._shuffle()(values, line)
+            self._shuffle().move(values, line)
 
     def of_rows(self, values: Array) -> Array:
         """For the wanted rows, what is given for all."""

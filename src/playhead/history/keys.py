@@ -28,9 +28,9 @@ def _number_pairs(left: Array, right: Array, slots: Array, pairs: Array, size: i
     """Number the pairs as they first appear, so that new keys touch new state in order. Open addressing."""
     mask = len(slots) - 1
     for i in range(len(codes)):
-        if i + 2 * AHEAD < len(codes):
-            prefetch(slots, _hash(left[i + 2 * AHEAD], right[i + 2 * AHEAD]) & mask)
-            prefetch(pairs, slots[_hash(left[i + AHEAD], right[i + AHEAD]) & mask] - 1)
+        if i + AHEAD < len(codes):
+            prefetch(slots, _hash(left[i + AHEAD], right[i + AHEAD]) & mask)
+            prefetch(pairs, slots[_hash(left[i + AHEAD // 2], right[i + AHEAD // 2]) & mask] - 1)
         pair = np.int64(left[i]) << 32 | right[i]
         slot = _hash(left[i], right[i]) & mask
         while slots[slot] and pairs[slots[slot] - 1] != pair:

@@ -1,5 +1,6 @@
 """`featurize`: the features alone, for a model of the user's own."""
 
+from dataclasses import replace
 from typing import Any
 
 import pandas as pd
@@ -63,4 +64,5 @@ def _features(config: Config, wants_test: bool, stage: Stopwatch) -> Features:
             return history.features(learnt, reader.later_log(reader.table(config.data.test), history.log))
         timeline = Timeline.of(config.the_clock, history.log, history.ticks, by_content=plan.minds_ties(history.log))
         del history
-        return engine.compute(Scene(plan, timeline, engine.fit(plan, timeline)), timeline.places)
+        scene = Scene(plan, timeline, engine.fit(plan, timeline))
+        return engine.compute(scene, timeline.places, layout=replace(engine.Layout.of(scene), has_ids=False))

@@ -16,6 +16,9 @@ from playhead.pipelines.search.document import Document
 from playhead.pipelines.search.judge import Judge, Line
 from playhead.pipelines.search.proposals import propose
 
+USED_SHARE = 0.98
+"""Of the budget. The rest is for starting, and for the step that is under way at the end."""
+
 
 def search(
     config: ConfigLike, minutes: float = 10, out: PathLike | None = None, *, force: bool = False
@@ -29,7 +32,7 @@ def search(
     if not minutes > 0:
         raise InputError("--minutes: must be more than 0.")
     loaded = load_config(config)
-    judge = Judge(Document.of(config), time.monotonic() + 60 * minutes)
+    judge = Judge(Document.of(config), time.monotonic() + 60 * minutes * USED_SHARE)
     if out is not None:
         refuse_to_replace(Path(out), force)
         refuse_to_overwrite(out, loaded.data.sources)
@@ -58,4 +61,6 @@ def _explore(judge: Judge) -> None:
         moves.try_the_recipe(judge, proposals.recipe)
         moves.add_features(judge, proposals)
         moves.drop_features(judge)
+    judge.score()  # now, so that what tuning keeps costs only its own model once more
+    with contextlib.suppress(OutOfTime):
         tuning.tune_models(judge)

@@ -15,8 +15,8 @@ from playhead.validation.paired import Z
 FALSE_KEEPS = 0.05
 """The chance, over a whole search, of keeping a change that gains nothing."""
 STAGES = 4
-FINAL_COST = 1.5
-"""The final score has more rows to train on than a try has."""
+FINAL_COST = 2
+"""The final score has more rows to train on than a try has, and the machine may get busier."""
 
 
 class Line(NamedTuple):
@@ -35,6 +35,8 @@ class Judge:
         self.start = self.document = document
         self.deadline, self.screened = deadline, 0
         self.lines: list[Line] = []
+        self._scored: list[Outcome] = []
+        """On the validation rows: the first config, and the best when it was last scored."""
 
     def begin(self) -> None:
         self.bench, self.final = Bench.pair(self.start.config)
@@ -45,7 +47,7 @@ class Judge:
     @property
     def last_call(self) -> float:
         """When tries must end, so that the first config and the best can get their final scores."""
-        return self.deadline - FINAL_COST * (self._first_seconds + sum(self.best.seconds))
+        return self.deadline - FINAL_COST * (self._first_seconds * (not self._scored) + sum(self.best.seconds))
 
     def consider(self, change: str, document: Document, tries: int, is_simpler: bool = False) -> Line | None:
         """Keep a change if it gains beyond noise, as one of at most so many `tries` of its stage (Bonferroni).
@@ -71,14 +73,18 @@ class Judge:
         self.lines.append(line)
         return line
 
+    def score(self) -> None:
+        """Score the best config on the validation rows. No choice looks at the result."""
+        if self.document is not self.start:
+            logger.info("scoring the best config on the validation rows ...")
+            self._scored = self._scored or [self.final.run(self.start.config)]
+            self._scored[1:] = [self.final.run(self.document.config, self._scored[-1])]
+
     def verdict(self) -> str:
-        """Score what was kept on the validation rows."""
         if self.document is self.start:
             return "No change was better beyond noise, so the config is as it was, and there is no gain."
-        logger.info("scoring the result on the validation rows ...")
-        del self.best
-        before = self.final.run(self.start.config)
-        after = self.final.run(self.document.config, before)
+        self.score()
+        before, after = self._scored
         gain = after.over(before)
         self.lines.append(Line("all that was kept, on the untouched validation rows", gain.value, gain.margin, True))
         first, last = (outcome.trial.score(outcome.predictions) for outcome in (before, after))
