@@ -18,7 +18,7 @@ ROOT = Path(__file__).parent.parent
 ENVIRONMENT = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
 
 
-@pytest.mark.parametrize("page", ["getting-started", "serving", "extending", "python"])
+@pytest.mark.parametrize("page", ["getting-started", "serving", "extending", "python", "cluster"])
 def test_a_guides_examples_run_in_order(page, tmp_path):
     blocks = re.findall(r"^```(sh|python|yaml)\n(.*?)^```", (ROOT / "docs" / f"{page}.md").read_text(), re.M | re.S)
     assert blocks
