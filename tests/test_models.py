@@ -121,3 +121,12 @@ def test_a_models_contributions_sum_to_its_prediction(log, later, model, target)
     assert "(other steps)" not in set(why["feature"]) or abs(why["contribution"].iloc[-1]) < 1e-3
     assert why["contribution"].sum() == pytest.approx(run.predict(later[:1])[target][0])
     assert len(why) > 3
+
+
+def test_user2vec_places_more_users_than_its_budget_allows_by_their_items():
+    random, rows = np.random.default_rng(0), 60_000
+    users = random.integers(3000, size=rows)
+    frame = pd.DataFrame({"user": users, "item": users % 3 + 3 * random.integers(20, size=rows), "label": users % 2})
+    generator = {"kind": "user2vec", "dimensions": 8, "clusters": 3, "outputs": "cluster", "budget": 50_000}
+    found = featurize(frame, [generator], {"item": "item"}).iloc[rows // 2 + 1 :, 0].dropna()
+    assert adjusted_rand_score(users[found.index] % 3, found) > 0.9

@@ -10,6 +10,7 @@ from conftest import featurize
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from playhead.base import shuffle
 from playhead.base.sorting import sort_rows
 from playhead.data.ids import Vocabulary
 from playhead.testing import sample_log
@@ -317,3 +318,13 @@ def test_a_vocabulary_has_numbers_in_order_and_then_texts(labels):
     codes, vocabulary = Vocabulary.of(np.arange(len(labels)), pa.array(labels, pa.string()))
     assert vocabulary.labels.to_pylist() == [None, *sorted(set(labels) - {None}, key=place)]
     assert vocabulary.texts(codes) == labels
+
+
+def test_the_shuffle_in_blocks_agrees_with_plain_indexing():
+    random = np.random.default_rng(0)
+    values = random.random(11 * shuffle.BLOCK + 7)
+    order = random.permutation(len(values)).astype(np.int32)
+    for index in (order, order[: len(order) * 2 // 3], order // 3):
+        assert np.array_equal(shuffle.Shuffle(index, len(values))(values), values[index])
+    shuffle.Shuffle(order, len(values)).move(values.copy(), out := np.empty_like(values))
+    assert np.array_equal(out, values[order])

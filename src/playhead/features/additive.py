@@ -61,23 +61,14 @@ class Additive(Keyed):
     def _learn(self, view: View) -> tuple[Array, Array]:
         def learn() -> tuple[Array, Array]:
             ids = view.scene.memo(("keys", self.label), lambda: view.scene.stack(self.all_keys()))
-            keys = ids.codes
-            labels, is_logistic = (
-                view.stream(self.of),
-                view.log.is_classification and self.of in (None, view.log.data.target),
-            )
-            out, residuals = (
-                np.empty((keys.shape[1] * self.biases + 1, len(view.rows)), np.float32),
-                np.full(len(keys), np.nan, np.float32),
-            )
+            keys, labels, data = ids.codes, view.stream(self.of), view.log.data
+            is_logistic = view.log.is_classification and self.of in (None, data.target)
+            out = np.empty((keys.shape[1] * self.biases + 1, len(view.rows)), np.float32)
+            residuals = np.full(len(keys), np.nan, np.float32)
             variance = (4 if is_logistic else 1) / self.alpha  # a label near even odds says 1/4 about a logit
-            state, constant = (
-                view.state(ids, 0, variance, dtype=np.float32),
-                view.state(None, 0, 4 if is_logistic else 1e9),
-            )
-            drifts = np.array(
-                [self.drift * variance * (set(view.log.data.user) <= set(key)) for key in self.all_keys()]
-            )
+            state = view.state(ids, 0, variance, dtype=np.float32)
+            constant = view.state(None, 0, 4 if is_logistic else 1e9)
+            drifts = np.array([self.drift * variance * (set(data.user) <= set(key)) for key in self.all_keys()])
             _learn(labels.steps, keys, labels.values, is_logistic, drifts, state, constant, residuals, out)
             return out, residuals
 

@@ -6,7 +6,7 @@ from typing import ClassVar
 import numpy as np
 
 from playhead.base.arrays import Array, kernel
-from playhead.base.prefetch import AHEAD, CACHED_BYTES, prefetch, prefetch_key
+from playhead.base.prefetch import CACHED_BYTES, prefetch_key
 from playhead.base.settings import Duration
 from playhead.data.ids import Ids
 from playhead.data.log import Log
@@ -45,11 +45,10 @@ class Count(Statistic):
 def _count(steps: Array, keys: Array, state: Array, out: Array) -> None:
     # No branch on the kind of step, which ties make unpredictable, and no signed index, which needs a check.
     i, counts, line = np.uint64(0), state.reshape(-1), out.reshape(-1)
-    asked = len(steps) - AHEAD if state.nbytes > CACHED_BYTES else 0
+    is_large = state.nbytes > CACHED_BYTES
     for j in range(len(steps)):
-        if j < asked:
-            later = steps[np.uint64(j + AHEAD)]
-            prefetch(state, keys[np.uint32(later ^ later >> 31)])
+        if is_large:
+            prefetch_key(state, keys, steps, j)
         step = steps[np.uint64(j)]
         key = np.uint32(keys[np.uint32(step ^ step >> 31)])
         line[i] = count = counts[key]

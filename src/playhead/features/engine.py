@@ -114,7 +114,8 @@ def compute(
         roles = filter(None, (log.data.user_column, log.data.item) if layout.has_ids else ())
         ids.update({role: out.of_rows(scene.ids(role).codes) for role in roles})
 
-    in_parallel(lambda job: job(), [note_ids, *(partial(fill, task) for task in layout.tasks)], "features")
+    jobs: list[Callable[[], None]] = [note_ids, *(partial(fill, task) for task in layout.tasks)]
+    in_parallel(lambda job: job(), jobs, "features")
     generators = scene.plan.generators.items() if layout.has_blocks else ()
     blocks = [
         replace(block, generator=path) for path, generator in generators for block in generator.blocks(scene, rows)

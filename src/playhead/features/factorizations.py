@@ -48,7 +48,8 @@ class CosineClusters(Embedding):
 class User2vec(Embedding):
     """A skip-gram net with one hidden layer: user in, their items out (gensim's distributed bag of words).
 
-    It trains for up to `epochs`, on at most `budget` plays in all. Past that, the busiest users are sampled.
+    It trains for up to `epochs`, on at most `budget` plays in all. Past that, the busiest users' plays are sampled. If
+    the users alone pass it, at ten plays each, it learns the items from the busiest, and places users at their items.
     """
 
     kind: str = "user2vec"
@@ -57,6 +58,7 @@ class User2vec(Embedding):
     budget: int = Field(10_000_000, ge=1)
 
     FEWEST_EPOCHS: ClassVar[int] = 5
+    PLAYS_PER_USER: ClassVar[int] = 10  # what gensim spends on starting a document
     LONGEST_DOCUMENT: ClassVar[int] = 10_000  # gensim drops the rest without a word
 
     def load(self) -> None:
@@ -65,6 +67,14 @@ class User2vec(Embedding):
         super().load()
 
     def embed(self, matrix: Any, seed: int) -> tuple[Array, Array]:
+        most = max(2, self.budget // (self.PLAYS_PER_USER * min(self.epochs, self.FEWEST_EPOCHS)))
+        if matrix.shape[0] <= most:
+            return self._learn(matrix, seed)
+        busiest = np.argsort(-matrix.getnnz(axis=1), kind="stable")[:most]
+        items = self._learn(matrix[busiest], seed)[1]
+        return matrix @ items, items
+
+    def _learn(self, matrix: Any, seed: int) -> tuple[Array, Array]:
         from gensim.models.doc2vec import Doc2Vec, TaggedDocument
 
         random, plays = np.random.default_rng(seed), np.asarray(matrix.sum(axis=1)).ravel()

@@ -6,7 +6,7 @@ import numpy as np
 from pydantic import Field
 
 from playhead.base.arrays import Array, kernel
-from playhead.base.prefetch import AHEAD, CACHED_BYTES, prefetch, prefetch_key
+from playhead.base.prefetch import CACHED_BYTES, prefetch_key
 from playhead.base.settings import Duration, Extent, seconds
 from playhead.data.ids import Ids
 from playhead.data.log import Log
@@ -52,11 +52,10 @@ class TargetMean(ValueStatistic):
 def _mean(steps: Array, keys: Array, values: Array, prior: Array, alpha: float, state: Array, out: Array) -> None:
     # No branch on the kind of step, which ties make unpredictable, and no signed index, which needs a check.
     i, alpha, sums, line = np.uint64(0), max(alpha, 1e-200), state.reshape(-1), out.reshape(-1)
-    asked = len(steps) - AHEAD if state.nbytes > CACHED_BYTES else 0
+    is_large = state.nbytes > CACHED_BYTES
     for j in range(len(steps)):
-        if j < asked:
-            later = steps[np.uint64(j + AHEAD)]
-            prefetch(state, keys[np.uint32(later ^ later >> 31)])
+        if is_large:
+            prefetch_key(state, keys, steps, j)
         step = steps[np.uint64(j)]
         row = np.uint32(step ^ step >> 31)
         place, value = np.uint64(2 * keys[row]), values[row]

@@ -11,6 +11,7 @@ from playhead.base.errors import InputError
 from playhead.base.work import Stopwatch
 from playhead.features.table import Features
 from playhead.models import Examples
+from playhead.models.blends import apply_blend
 from playhead.models.post import Steps
 from playhead.pipelines.choice import stopping_rows
 from playhead.pipelines.config import Config
@@ -87,6 +88,9 @@ class Ensemble:
     def members(self, features: Features) -> Array:
         """A line of predictions for each model."""
         return np.array([self.member(i, features) if len(features) else [] for i in range(len(self.fitted))])
+
+    def blended(self, blend: Arrays, members: Array, features: Features) -> Array:
+        return self.finish(apply_blend(blend, members), features)
 
     def finish(self, blended: Array, features: Features) -> Array:
         return _adjust(blended, self.config.post, "", features)

@@ -10,7 +10,7 @@ from playhead.base.arrays import Array, Arrays
 from playhead.data.log import Log
 from playhead.data.sources import fingerprint
 from playhead.features.table import Features
-from playhead.models.blends import apply_blend, fit_blend
+from playhead.models.blends import fit_blend
 from playhead.pipelines.config import Config
 from playhead.pipelines.ensemble import Ensemble
 from playhead.pipelines.trial import Trial
@@ -39,7 +39,7 @@ def _metrics(trial: Trial, ensemble: Ensemble, blend: Arrays, members: Array, pr
 
     kept = np.where(trained.labels > 0, 1, max(model.negatives for model in config.models))
     mean = np.average(trained.labels, weights=trained.weights / kept)
-    overall = both(ensemble.finish(apply_blend(blend, seen_members), seen), predictions)
+    overall = both(ensemble.blended(blend, seen_members, seen), predictions)
     margin = interval(metric, truth, predictions).margin
     return {
         "metric": metric,

@@ -83,23 +83,18 @@ def _rows_chart(inspection: Inspection) -> Chart:
     trains, validates = np.zeros((2, len(log)), bool)
     validates[trial.held_rows] = True
     trains[np.flatnonzero(~config.the_validation.held(log, clock, config.seed))[trial.train_rows]] = True
-    names: Any = "{:,g}".format
-    if config.the_validation.kind == "last_n":
-        x, label, names = (
-            -count_rounds(log.users.codes, position, clock.matching(log)),
-            "rounds back from each user's last",
-            lambda v: f"{abs(v):g}",
-        )
+    is_timed = bool(log.data.time) and clock.kind != "order"
+    x, label = (position / SECOND / 86400, "time") if is_timed else (position, "place in the file")
+    edges, by_rounds = np.linspace(np.quantile(x, 0.001), x.max(), BINS + 1), config.the_validation.kind == "last_n"
+    if by_rounds:
+        x, label = -count_rounds(log.users.codes, position, clock.matching(log)), "rounds back from each user's last"
         edges = np.arange(max(x.min(), -BINS), 1) - 0.5
-    else:
-        is_timed = bool(log.data.time) and clock.kind != "order"
-        x, label = (position / SECOND / 86400, "time") if is_timed else (position, "place in the file")
-        names = (
-            (lambda day: str(np.datetime64(round(day * 86400), "s"))[: 10 if np.ptp(x) > 4 else 16])
-            if is_timed
-            else names
-        )
-        edges = np.linspace(np.quantile(x, 0.001), x.max(), BINS + 1)
+
+    def names(value: float) -> str:
+        if is_timed and not by_rounds:
+            return str(np.datetime64(round(value * 86400), "s"))[: 10 if np.ptp(x) > 4 else 16]
+        return f"{abs(value):,g}"
+
     layers = {"history alone": np.ones(len(log), bool), "training": trains | validates, "validation": validates}
     series = {
         name: (np.repeat(edges, 2)[1:-1], np.repeat(np.histogram(x[rows], edges)[0], 2))

@@ -19,7 +19,6 @@ from playhead.data.reader import Reader
 from playhead.data.tables import Table
 from playhead.features.scene import Learnt
 from playhead.features.table import Features
-from playhead.models.blends import apply_blend
 from playhead.pipelines.config import Config
 from playhead.pipelines.ensemble import Ensemble
 from playhead.pipelines.history import History
@@ -56,6 +55,12 @@ class Run:
     def record(self) -> dict[str, Any]:
         """Notes, versions, the inputs' fingerprints, and what was read and observed."""
         return self.results.record
+
+    @property
+    def training_log(self) -> Log:
+        """Without the rows that it has observed since."""
+        rows = self.record["read"]["rows"]
+        return replace(self.log, arrays={name: values[:rows] for name, values in self.log.arrays.items()})
 
     @property
     def knows_rows_by_content(self) -> bool:
@@ -111,7 +116,7 @@ class Run:
 
     def explain(self, row: Any) -> pd.DataFrame:
         """Why one row, given as a dict or a frame, got its prediction: contributions that sum to it."""
-        from playhead.pipelines.importance import explain
+        from playhead.pipelines.contributions import explain
 
         return explain(self, row)
 
@@ -130,7 +135,7 @@ class Run:
     def estimate(self, features: Features) -> tuple[Array, Array]:
         """Each model's predictions, and the blend's."""
         members = self.final.members(features)
-        return members, self.final.finish(apply_blend(self.blend, members), features)
+        return members, self.final.blended(self.blend, members, features)
 
     def keep_test(self, table: Table, later: Log, members: Array, predictions: Array) -> None:
         self.results.test = self.scored(table, later, members, predictions).drop(columns=["label", "weight"])

@@ -48,9 +48,7 @@ def _by_history(run: Run) -> dict[str, pd.Categorical]:
     config = run.config.model_copy(
         update={"features": (Count(keys=tuple(keys.values())),), "models": models, "post": ()}
     )
-    trial = Trial.of(
-        History.of(config, run.log.take(np.arange(run.record["read"]["rows"]))), Stopwatch(quiet=True), Learnt()
-    )
+    trial = Trial.of(History.of(config, run.training_log), Stopwatch(quiet=True), Learnt())
     counts = trial.validation.dense[:, pd.Index(trial.held_rows).get_indexer(run.results.validation["row"])]
     return {
         name: pd.cut(line, [-1, *LENGTHS.values()], labels=list(LENGTHS))

@@ -1,19 +1,17 @@
 """The leaderboard: runs ranked on the rows that they share, with what separates them and whether it is noise."""
 
 import hashlib
-import json
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from playhead.reporting.changes import changes
 from playhead.reporting.grid import Grid
 from playhead.reporting.results import MEMBER, Results, truth_in
 from playhead.validation.metrics import METRICS
 from playhead.validation.paired import advantage
-
-MOST_CHANGES = 6
 
 
 def board(entries: list[Results], by: str, metric: str | None = None) -> pd.DataFrame:
@@ -53,9 +51,9 @@ def _rows(entry: Results, part: str) -> pd.DataFrame:
 
 
 def _score(metric: str, rows: pd.DataFrame | None, column: str = "prediction") -> float:
-    return (
-        np.nan if rows is None or column not in rows else METRICS[metric](truth_in(rows), rows[column].to_numpy()).value
-    )
+    if rows is None or column not in rows:
+        return np.nan
+    return METRICS[metric](truth_in(rows), rows[column].to_numpy()).value
 
 
 def _lines(ranked: list[Results], by: str, metric: str) -> Iterator[dict[str, Any]]:
@@ -74,12 +72,8 @@ def _lines(ranked: list[Results], by: str, metric: str) -> Iterator[dict[str, An
                 "metric": metric,
                 **{part: saved.get(part, {}).get(metric) or np.nan for part in ("train", "validation")},
                 "test": _score(metric, answers, column),
-                **{
-                    part: _score(
-                        metric, None if answers is None else answers[answers["public"] == (part == "public")], column
-                    )
-                    for part in ("public", "private")
-                },
+                "public": _score(metric, None if answers is None else answers[answers["public"]], column),
+                "private": _score(metric, None if answers is None else answers[~answers["public"]], column),
                 "behind": np.nan if is_best else gap.value,
                 "margin": np.nan if is_best else gap.margin,
                 "tied": not is_best and not gap.excludes_zero,
@@ -101,49 +95,3 @@ def _foretold(ranked: list[Results], metric: str) -> list[str]:
     if pairs := np.count_nonzero(agreement) // 2:
         note += f" Validation put {(agreement > 0).sum() // 2} of {pairs} pairs of runs in the test's order."
     return [note]
-
-
-def changes(before: dict[str, Any], after: dict[str, Any]) -> str:
-    """What one config does differently from another."""
-    found = sorted(_differences("", _by_name(before), _by_name(after)), key=lambda change: " with" in change)
-    for start in ("with features.", "without features.", "with models.", "without models."):
-        if names := [change.removeprefix(start) for change in found if change.startswith(start) and ":" not in change]:
-            names = list(dict.fromkeys(name.split(" #")[0] for name in names))
-            listed = ", ".join(names[:MOST_CHANGES]) + f" and {len(names) - MOST_CHANGES} more" * (
-                len(names) > MOST_CHANGES
-            )
-            found = [f"{start[:-1]} {listed}", *(c for c in found if not c.startswith(start) or ":" in c)]
-    return "; ".join(found[:MOST_CHANGES] + [f"and {len(found) - MOST_CHANGES} more"] * (len(found) > MOST_CHANGES))
-
-
-def _by_name(config: dict[str, Any]) -> dict[str, Any]:
-    """With generators and models under their names, not their places."""
-    named: dict[str, dict[str, Any]] = {"features": {}, "models": {}}
-    for section, entries in named.items():
-        for entry in config[section]:
-            label = entry["name"] or entry["kind"]
-            entries[
-                next(name for n in range(1, len(entries) + 2) if (name := label + f" #{n}" * (n > 1)) not in entries)
-            ] = entry
-    return config | named
-
-
-def _differences(path: str, before: Any, after: Any) -> Iterator[str]:
-    if isinstance(before, dict) and isinstance(after, dict) and before.get("kind") == after.get("kind"):
-        for key in before | after:
-            if key in before and key in after:
-                yield from _differences(f"{path}{key}.", before[key], after[key])
-            else:
-                value = "" if isinstance(after.get(key), dict) or key in before else f": {_short(after[key])}"
-                yield f"{'without' if key in before else 'with'} {path}{key}{value}"
-    elif before != after:
-        if isinstance(before, list) and isinstance(after, list) and len(before) != len(after):
-            lists = {"with": [v for v in after if v not in before], "without": [v for v in before if v not in after]}
-            yield f"{path[:-1]} " + ", ".join(f"{word} {_short(values)}" for word, values in lists.items() if values)
-        else:
-            yield f"{path[:-1]}: {_short(after['kind'] if isinstance(after, dict) and 'kind' in after else after)}"
-
-
-def _short(value: Any) -> str:
-    text = json.dumps(value, ensure_ascii=False).replace('"', "")
-    return text if len(text) <= 50 else f"{len(value)} entries" if isinstance(value, list) else f"...{text[-47:]}"

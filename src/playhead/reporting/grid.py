@@ -65,14 +65,10 @@ def cell(value: Any) -> str:
         return ""
     if pd.api.types.is_bool(value):
         return "yes" if value else ""
+    if pd.api.types.is_integer(value):
+        return f"{value:,}"
     if pd.api.types.is_number(value):
-        return (
-            f"{value:,}"
-            if pd.api.types.is_integer(value)
-            else f"{value:,.1f}"
-            if abs(value) >= 1000
-            else f"{value:.4f}"
-        )
+        return f"{value:,.1f}" if abs(value) >= 1000 else f"{value:.4f}"
     return printable(str(value))
 
 

@@ -33,9 +33,8 @@ def _deal_by_user(context: Context, shelf: Shelf, count: int) -> list[Shelf]:
 
 def hands_of(codes: Array, count: int) -> Array:
     """The shard of each code, as if at random."""
-    return gather(
-        (uniform(np.arange(codes.max(initial=0) + 1, dtype=np.uint64), "shard") * count).astype(np.uint16), codes
-    )
+    draws = uniform(np.arange(codes.max(initial=0) + 1, dtype=np.uint64), "shard")
+    return gather((draws * count).astype(np.uint16), codes)
 
 
 def ticked(context: Context, shelf: Shelf) -> Shelf:

@@ -8,7 +8,9 @@ import dask.array
 from dask.delayed import delayed
 
 from playhead.base.arrays import Array, Arrays
-from playhead.models.boosters import LightGBM, Rows, Watch, XGBoost
+from playhead.models.boosters import Rows, Watch
+from playhead.models.lgbm import LightGBM
+from playhead.models.xgb import XGBoost
 
 Parts = list[tuple[Any, int]]
 """Futures of `Rows`, each with its length."""

@@ -11,17 +11,9 @@ from playhead.base.work import Stopwatch
 from playhead.data.log import Log
 from playhead.features.table import Features
 from playhead.models import Examples
-from playhead.models.boosters import (
-    MOST_TREES,
-    UNSTOPPED_TREES,
-    LightGBM,
-    Rows,
-    Watch,
-    XGBoost,
-    can_stop,
-    rows_of,
-    some_rows,
-)  # fmt: skip
+from playhead.models.boosters import MOST_TREES, UNSTOPPED_TREES, Rows, Watch, can_stop, rows_of, some_rows
+from playhead.models.lgbm import LightGBM
+from playhead.models.xgb import XGBoost
 from playhead.pipelines.cluster.arranging import LATER, PAST, arrange, later_slices, slice_rows
 from playhead.pipelines.cluster.boosting import boost
 from playhead.pipelines.cluster.reading import Context

@@ -16,7 +16,8 @@ from playhead.features.table import Feature
 from playhead.history.clocks import Ticks
 from playhead.history.sweep import Sweep
 from playhead.history.timeline import Timeline
-from playhead.models.boosters import LightGBM, XGBoost
+from playhead.models.lgbm import LightGBM
+from playhead.models.xgb import XGBoost
 from playhead.pipelines.cluster.reading import Context
 from playhead.pipelines.config import Config
 

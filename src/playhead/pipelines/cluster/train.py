@@ -12,7 +12,6 @@ from playhead.base.work import Stopwatch
 from playhead.data.log import Log
 from playhead.features.scene import Learnt
 from playhead.history.clocks import Ticks
-from playhead.models.blends import apply_blend
 from playhead.pipelines import record
 from playhead.pipelines.cluster.arranging import LATER, TICK, by_user, hands_of, ticked
 from playhead.pipelines.cluster.phase import Phase
@@ -88,7 +87,7 @@ def _predict(run: Run, phase: Phase, shards: list[Shelf], table: Any, test: Log)
         return
     rows, members, for_steps = phase.predict(run.final)
     back, (some, theirs) = np.argsort(rows), _of_some_users(phase, shards, test)
-    run.keep_test(table, test, members[:, back], run.final.finish(apply_blend(run.blend, members), for_steps)[back])
+    run.keep_test(table, test, members[:, back], run.final.blended(run.blend, members, for_steps)[back])
     run.record["notes"] += replace(run, log=some).doubts(theirs)
     run.record["drift"] = record.drift(phase.sample(TRAINS)[0], phase.sample(LATER)[0], "test")
 
