@@ -15,7 +15,9 @@ demo: .venv/installed
 
 benchmark: .venv/installed
 	$(BIN)/python benchmarks/features.py
+	$(BIN)/python benchmarks/everything.py
 	$(BIN)/python benchmarks/large.py
+	$(BIN)/python benchmarks/cluster.py
 
 docs: .venv/installed
 	$(BIN)/python docs/write_reference.py

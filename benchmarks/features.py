@@ -153,16 +153,18 @@ def polars_peel(log):
     return pl.DataFrame(out)
 
 
-def contend(name, path, small):
-    """In a child: the seconds after start-up, which is the imports and a call on a small file; and a checksum."""
+def contend(name, path, small, calls=1):
+    """In a child: the seconds of each call after start-up, which is the imports and a small file; and a checksum."""
     tool, clock = name.split("_")
     library = importlib.import_module("polars" if tool == "polars" else "pandas")
     read = (lambda file: library.read_parquet(file, columns=COLUMNS)) if clock == "peel" else str
     if small != "cold":
         globals()[name](read(small))
-    given, started = read(path), time.perf_counter()
-    found = globals()[name](given)
-    seconds = time.perf_counter() - started
+    given, seconds = read(path), []
+    for _ in range(int(calls)):
+        found, started = None, time.perf_counter()
+        found = globals()[name](given)
+        seconds.append(time.perf_counter() - started)
     print(json.dumps([seconds, float(found.to_numpy().mean(dtype=float)) if clock == "peel" else 0]))
 
 
@@ -173,25 +175,28 @@ def main():
     options = parser.parse_args()
     path, tenth, small = (simulated(rows) / "train.parquet" for rows in (options.rows, options.rows // 10, 10_000))
 
-    def run(name, path, small=small):
-        whole, memory, said = measure(sys.executable, __file__, "--contend", name, path, small)
+    def run(name, path, small=small, calls=1):
+        whole, memory, said = measure(sys.executable, __file__, "--contend", name, path, small, calls)
         return whole, memory, *json.loads(said)
 
     for name in ("playhead_time", "playhead_peel"):  # so that nothing is left to compile
         run(name, path)
-    header("time clock", "seconds", "ratio", "with start-up", "ratio", "peak GiB")
+    header("time clock", "best of three", "ratio", "first call", "ratio", "whole process", "ratio", "peak GiB")
     found = {}
     for tool in options.tools.split(","):
-        whole, memory, seconds, _ = run(f"{tool}_time", path)
-        whole = run(f"{tool}_time", path, "cold")[0] if tool in ("playhead", "pandas", "polars") else whole
-        found[tool] = seconds, whole
-        row(tool, seconds, seconds / found["playhead"][0], whole, whole / found["playhead"][1], memory)
+        is_close = tool in ("playhead", "pandas", "polars")  # the others take minutes, and run once
+        whole, memory, seconds, _ = run(f"{tool}_time", path, calls=3 if is_close else 1)
+        whole, memory = run(f"{tool}_time", path, "cold")[:2] if is_close else (whole, memory)
+        found[tool] = min(seconds), seconds[0], whole
+        cells = [cell for own, ours in zip(found[tool], found["playhead"], strict=True) for cell in (own, own / ours)]
+        row(tool, *(cells if is_close else ["", "", *cells[2:]]), memory)
     print(f"\nThe output is {options.rows * len(KEYS) * 8 / 2**30:.2f} GiB.", end=" ")
-    print(f"Ten times the rows cost {found['playhead'][0] / run('playhead_time', tenth)[2]:.1f} times the time.")
-    header(f"{ROUNDS} peeled rounds, from a frame", "seconds", "ratio", "mean of all features")
+    smaller = min(run("playhead_time", tenth, calls=3)[2])
+    print(f"Ten times the rows cost {found['playhead'][0] / smaller:.1f} times the time.")
+    header(f"{ROUNDS} peeled rounds, from a frame", "first call", "ratio", "mean of all features")
     for tool in [tool for tool in found if f"{tool}_peel" in globals()]:
-        found[tool] = run(f"{tool}_peel", path)[2:]
-        row(tool, found[tool][0], found[tool][0] / found["playhead"][0], found[tool][1])
+        (found[tool],), mean = run(f"{tool}_peel", path)[2:]
+        row(tool, found[tool], found[tool] / found["playhead"], mean)
 
 
 if __name__ == "__main__":

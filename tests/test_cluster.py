@@ -6,7 +6,7 @@ import distributed
 import numpy as np
 import pandas as pd
 import pytest
-from conftest import cli, config_for
+from conftest import TREES, cli, config_for
 
 import playhead
 from playhead import InputError
@@ -171,8 +171,10 @@ def test_a_run_holds_out_the_same_rows_scores_alike_and_predicts_without_the_clu
 
 def test_what_cannot_be_partitioned_is_refused_by_name_before_any_work(parts, monkeypatch):
     monkeypatch.delattr(Workers, "open")
-    config = config_for(parts, [ANYWHERE[2], {"kind": "additive", "keys": ["user"]}], models=["lightgbm", "fm"])
-    with pytest.raises(InputError, match=r"features\[1\]: additive cannot be partitioned.*\nmodels\[1\]: fm has no"):
+    features = [ANYWHERE[2] | {"of": "additive.residual"}, {"kind": "additive", "keys": ["user"]}]
+    config = config_for(parts, features, models=["lightgbm", "fm"])
+    lines = r"features\[1\]: additive cannot .*", r"features\[0\]: target_mean needs additive.*", r"models\[1\]: fm"
+    with pytest.raises(InputError, match="\n".join(lines)):
         playhead.train(config, cluster="local")
 
 
@@ -190,16 +192,26 @@ def test_a_bad_cell_is_named_by_its_file_and_row(address, log, tmp_path, monkeyp
             playhead.featurize(config_for(tmp_path / "log.parquet"), cluster=address)
 
 
-def test_a_wrong_setting_of_a_booster_is_named(address, parts):
-    config = config_for(parts, models=[{"kind": "xgboost", "params": {"max_dept": 3}}])
-    with pytest.raises(InputError, match=r"models\[0\].params.max_dept"):
-        playhead.train(config, cluster=address)
+@pytest.mark.parametrize(
+    ("kind", "params", "message"),
+    [
+        ("xgboost", {"max_dept": 3}, r"models\[0\].params.max_dept"),
+        ("xgboost", {"tree_method": "exact"}, r"models\[0\].params: .*exact"),
+        ("lightgbm", {"linear_tree": True}, r"models\[0\].params.linear_tree"),
+    ],
+)
+def test_a_setting_that_a_booster_cannot_take_is_named(address, parts, kind, params, message):
+    with pytest.raises(InputError, match=message):
+        playhead.train(config_for(parts, models=[{"kind": kind, "params": params}]), cluster=address)
 
 
 def test_the_commands_take_a_cluster(address, parts, tmp_path):
-    (config := tmp_path / "config.yaml").write_text(load_config(config_for(parts)).as_yaml())
+    (config := tmp_path / "config.yaml").write_text(
+        load_config(config_for(parts, models=["lightgbm", TREES])).as_yaml()
+    )
     trained = cli("train", config, "--out", tmp_path / "run", "--cluster", "local", "--json")
     assert json.loads(trained.stdout)["validation_rows"] > 0
+    assert "Traceback" not in trained.stderr
     assert cli("featurize", config, "--out", tmp_path / "f.csv", "--cluster", address).returncode == 0
 
 
@@ -217,3 +229,42 @@ def test_rows_to_predict_may_be_none_and_a_frame_may_be_the_log(address, log, la
         playhead.featurize(config, test=True, cluster=address), playhead.featurize(config, test=True)
     )
     assert playhead.train(config, cluster=address).predictions.empty
+
+
+ODD_LOGS = {
+    "alternating classes": lambda log: {"label": np.arange(len(log)) % 2 * 2 - 1},
+    "one rare class": lambda log: {"label": np.where(log.index == 1234, 1, -1)},
+    "one 007": lambda log: {"duration": np.where(log.index == 1234, "007", (log.index % 9).astype(str))},
+    "one text": lambda log: {"duration": pd.Series("x", log.index).where(log.index % 700 == 699)},
+    "one fraction": lambda log: {"flow": log["flow"] + (log.index == 1234) / 2},
+    "one match": lambda log: {"genre": log["genre"].mask(log.index == 1234, 77)},
+}
+
+
+@pytest.mark.parametrize("name", ODD_LOGS)
+def test_a_value_too_rare_for_a_sample_is_read_as_in_one_process(address, log, tmp_path, monkeypatch, name):
+    monkeypatch.setattr(reading, "SAMPLE_ROWS", 20)
+    log.assign(**ODD_LOGS[name](log)).to_parquet(tmp_path / "log.parquet", row_group_size=900)
+    side = pd.DataFrame({"genre": [77 if name == "one match" else 1], "rank": [5]})
+    data = {"derive": {"twice": "flow * 2"}, "joins": [{"file": side, "by": "genre"}]}
+    features = [{"kind": "columns", "names": ["duration", "twice", "rank"]}, {"kind": "target_mean", "keys": "user"}]
+    config = config_for(tmp_path / "log.parquet", features, data)
+    pd.testing.assert_frame_equal(playhead.featurize(config, cluster=address), playhead.featurize(config))
+
+
+def test_users_from_a_side_table_and_parts_of_two_float_types(address, log, tmp_path):
+    rows = log.assign(duration=log["duration"] / 7).rename(columns={"user": "device"})
+    rows[:1000].astype({"duration": "float32"}).to_parquet(tmp_path / "a.parquet")
+    rows[1000:].to_parquet(tmp_path / "b.parquet")
+    owners = {"joins": [{"file": pd.DataFrame({"device": range(100), "user": np.arange(100) // 2}), "by": "device"}]}
+    config = config_for(tmp_path, [ANYWHERE[4], {"kind": "last", "keys": "flow"}], owners, clock="peel")
+    pd.testing.assert_frame_equal(
+        playhead.featurize(config, cluster=address), playhead.featurize(config), check_exact=True
+    )
+
+
+def test_validation_that_leaves_no_row_is_refused_on_either_path(address, parts):
+    config = config_for(parts, validation={"kind": "last_n", "n": 1000}, models=[{"kind": "xgboost", "last": 5}])
+    for cluster in (None, address):
+        with pytest.raises(InputError, match="leaves no labelled row"):
+            playhead.train(config, cluster=cluster)

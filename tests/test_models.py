@@ -130,3 +130,9 @@ def test_user2vec_places_more_users_than_its_budget_allows_by_their_items():
     generator = {"kind": "user2vec", "dimensions": 8, "clusters": 3, "outputs": "cluster", "budget": 50_000}
     found = featurize(frame, [generator], {"item": "item"}).iloc[rows // 2 + 1 :, 0].dropna()
     assert adjusted_rand_score(users[found.index] % 3, found) > 0.9
+
+
+def test_xgboosts_linear_booster_gets_no_settings_of_trees(log):
+    run = playhead.train(config_for(log, models=[{"kind": "xgboost", "trees": 30, "params": {"booster": "gblinear"}}]))
+    assert run.metrics["validation"] > 0.55
+    assert len(playhead.importance(run)) == run.metrics["features"]

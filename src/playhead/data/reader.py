@@ -63,6 +63,17 @@ class Reader:
 
     def training_log(self, table: Table) -> Log:
         """The training file as a log. It settles the facts and the vocabularies."""
+        log = self.sample_log(table)
+        self.require_matches(table.source)
+        return log
+
+    def require_matches(self, source: str) -> None:
+        for side in self.sides:
+            if not self.facts.matched[side.name]:
+                raise InputError(f"{side.path}: no row of {source} matches {side.table.source}. Check the keys.")
+
+    def sample_log(self, table: Table) -> Log:
+        """As `training_log`, for some of its rows, which a join may well not match."""
         if not len(table):
             raise InputError(f"{table.source} has a header but no rows: it is empty. Point data.train at the log.")
         sheet = Sheet(self.data, self.facts, table, self.sides)
@@ -79,9 +90,6 @@ class Reader:
         target = sheet.flat(sheet.find(self.data.target, "data.target"))
         self.facts.classes = find_classes(target, self.data.task, self.data.positive, self.data.decimal)
         self.facts.matched = sheet.matches()
-        for side in self.sides:
-            if not self.facts.matched[side.name]:
-                raise InputError(f"{side.path}: no row of {table.source} matches {side.table.source}. Check the keys.")
         log = self._read(sheet, None, "required")
         self.sides = self.settled().sides
         return log

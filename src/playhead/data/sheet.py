@@ -51,9 +51,9 @@ class Sheet:
         if len(sides) > 1:
             raise InputError(f"{path}: write {' or '.join(f'{s.name}.{name}' for s in sides)}, since each has {name}.")
         if not sides:
-            raise self.table.lacks(
-                name, path, [*names, *(column for side in self.sides for column in side.table.names)]
-            )
+            others = [*names, *(column for side in self.sides for column in side.table.names)]
+            is_offer = path.startswith("features") and "." in name
+            raise InputError(f"{self.table.lacks(name, path, others)}{' No generator provides it either.' * is_offer}")
         return Found(sides[0].cells(name), sides[0].number)
 
     def has(self, name: str) -> bool:

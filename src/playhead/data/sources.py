@@ -41,7 +41,7 @@ class Batch:
     """Some files of a source, one after another: each with some of its Parquet row groups, or none for all of it."""
 
     whole: Path
-    parts: list[tuple[Path, list[int]]]
+    parts: dict[Path, list[int]]
 
 
 def read_table(
@@ -56,8 +56,9 @@ def read_table(
     if isinstance(source, Table):
         return source
     if isinstance(source, Batch):
-        parts = [_read_part(part, str(part), source.whole, choose, headers, groups) for part, groups in source.parts]
-        return stacked(str(source.whole), parts)
+        whole = source.whole
+        parts = [_read_part(part, str(part), whole, choose, headers, own) for part, own in source.parts.items()]
+        return stacked(str(whole), parts)
     if not isinstance(source, str | Path):
         return _read_frame(source, what, choose)
     return _read_path(Path(source), str(source), choose, headers)
@@ -196,19 +197,20 @@ def _read_part(
 
 
 def stacked(source: str, found: Sequence[Table | None]) -> Table:
-    parts = [part for part in found if part is not None]
+    parts = [part for part in found if part is not None and part.names]
     if not parts:
         raise InputError(f"{source} is empty: none of its parts has a row.")
     for part in parts:
-        if differing := set(map(loose, part.names)) ^ set(map(loose, parts[0].names)):
-            problem = f"{part.source} and {parts[0].source} differ in the columns {sorted(differing)}."
-            raise InputError(f"{problem} Name parts of one table alone, say by a glob.")
+        for one, other in (part, parts[0]), (parts[0], part):
+            if extra := [name for name in one.names if loose(name) not in map(loose, other.names)]:
+                problem = f"{one.source} and {other.source} differ in the columns: the second lacks {', '.join(extra)}."
+                raise InputError(f"{problem} Name parts of one table alone, say by a glob.")
     columns = {}
     for name in parts[0].arrow.column_names:
         pieces = [part.cells(name).values for part in parts]
-        columns[name] = pa.chunked_array(
-            [p.cast(pa.string()) for p in pieces] if len({p.type for p in pieces}) > 1 else pieces
-        )
+        types = {piece.type for piece in pieces}
+        common = pa.float64() if all(map(pa.types.is_floating, types)) else pa.string()
+        columns[name] = pa.chunked_array([piece.cast(common) for piece in pieces] if len(types) > 1 else pieces)
     starts, places = np.cumsum([0, *map(len, parts)]), [part.place for part in parts]
 
     def place(row: int) -> str:

@@ -24,10 +24,11 @@ from playhead.data.tables import Table, loose
 from playhead.data.times import find_format, to_time
 
 USER_WORDS = "user|userid|uid|account|buyer|client|customer|learner|listener|member|person|player|reader|reviewer"
-USER_WORDS += "|shopper|student|subscriber|viewer|visitor"
+USER_WORDS += "|borrower|guest|patient|patron|shopper|student|subscriber|viewer|visitor"
 ITEM_WORDS = (
     "item|itemid|ad|article|book|content|exercise|film|media|movie|problem|product|question|sku|song|track|video"
 )
+ROW_WORDS = "id|uuid|row|index|key|no|number|ref|reference"
 GIVEAWAY = 0.4
 """A row's own column that explains this share of the target's variance is taken for an outcome."""
 
@@ -159,7 +160,7 @@ def _find_id(found: Survey) -> None:
     for name in test.arrow.column_names if test and len(test) else ():
         assert test
         cells, own = test.cells(name), found.train.find(name)
-        if len(pc.unique(cells.values)) == len(test) and (own is None or named(name, "id|row|index")):
+        if len(pc.unique(cells.values)) == len(test) and (own is None or named(name, ROW_WORDS)):
             options += [name] if own is None or own in {p.name for p in found.free if p.is_unique} else []
     if options:
         best = max(options, key=lambda name: named(name, "id"))

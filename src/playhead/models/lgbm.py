@@ -1,5 +1,7 @@
 """LightGBM as a booster."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
@@ -49,18 +51,26 @@ class LightGBM(Booster):
         value, is_gain = found[-1][2:4] if (found := booster.eval_valid()) else (0.0, False)
         return -value if is_gain else value
 
-    def grow(self, params: dict[str, Any], train: Rows, watched: Rows) -> Growth:
+    @staticmethod
+    @contextmanager
+    def own_errors() -> Iterator[None]:
         import lightgbm
 
         try:
+            yield
+        except lightgbm.basic.LightGBMError as error:
+            raise InputError(f"params: {str(error).splitlines()[0]}") from None
+
+    def grow(self, params: dict[str, Any], train: Rows, watched: Rows) -> Growth:
+        import lightgbm
+
+        with self.own_errors():
             data = lightgbm.Dataset(*train[:2], weight=train[2], params=params)
             booster = lightgbm.Booster(params, data)
             booster.add_valid(data.create_valid(*watched, params=params), "watched")
             while True:
                 booster.update()
                 yield self.loss(booster), lambda trees: booster.model_to_string(trees).encode()
-        except lightgbm.basic.LightGBMError as error:
-            raise InputError(f"params: {str(error).splitlines()[0]}") from None
 
     def load(self, fitted: Arrays) -> Any:
         import lightgbm

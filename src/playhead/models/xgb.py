@@ -3,6 +3,8 @@
 import itertools
 import re
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import partial
 from typing import Any, ClassVar
 
@@ -27,8 +29,11 @@ class XGBoost(Booster):
     }  # fmt: skip
 
     def defaults(self, examples: Examples, rows: int) -> dict[str, Any]:
-        return {
-            "objective": "binary:logistic" if examples.is_classification else "reg:squarederror",
+        objective = "binary:logistic" if examples.is_classification else "reg:squarederror"
+        common = {"objective": objective, "seed": examples.seed, "nthread": threads_for(examples.features)}
+        if self.params.get("booster") == "gblinear":
+            return common
+        return common | {
             "eta": 0.06 if rows < 500_000 else 0.12,
             "max_depth": 6,
             "min_child_weight": min(5 if examples.is_classification else 20, rows / 400),
@@ -36,8 +41,6 @@ class XGBoost(Booster):
             "subsample": 0.8,
             "colsample_bytree": 0.6 if len(examples.features.columns) > 10 else 1.0,
             "max_bin": 64,
-            "seed": examples.seed,
-            "nthread": threads_for(examples.features),
         }
 
     def main_name(self, name: str) -> str:
@@ -55,11 +58,21 @@ class XGBoost(Booster):
     def saved(booster: Any, trees: int) -> bytes:
         return bytes((booster if '"gblinear"' in booster.save_config() else booster[:trees]).save_raw("ubj"))
 
+    @staticmethod
+    @contextmanager
+    def own_errors() -> Iterator[None]:
+        import xgboost
+
+        try:
+            yield
+        except (xgboost.core.XGBoostError, TypeError) as error:
+            raise InputError("params: " + re.sub(r"^\[[\d:]+] \S+: ", "", str(error).splitlines()[0])) from None
+
     def grow(self, params: dict[str, Any], train: Rows, watched: Rows) -> Growth:
         import xgboost
 
         data: xgboost.DMatrix
-        try:
+        with self.own_errors():
             if self.is_binned(params):
                 data = xgboost.QuantileDMatrix(
                     *train[:2], weight=train[2], max_bin=params["max_bin"], nthread=params["nthread"]
@@ -78,8 +91,6 @@ class XGBoost(Booster):
                 booster.update(data, tree)
                 metric, value = booster.eval(aside).rpartition("\t")[2].split(":")
                 yield self.loss(metric, float(value)), partial(self.saved, booster)
-        except (xgboost.core.XGBoostError, TypeError) as error:
-            raise InputError("params: " + re.sub(r"^\[[\d:]+] \S+: ", "", str(error).splitlines()[0])) from None
 
     def load(self, fitted: Arrays) -> Any:
         import xgboost

@@ -12,6 +12,7 @@ from playhead.data.ids import uniform
 from playhead.history.rounds import count_rounds
 from playhead.pipelines.history import History
 
+NOTHING_LEFT = "validation: it leaves no labelled row to train on. Hold out less, say {kind: random}."
 Latest = Callable[[int], int]
 """The position of the n-th latest row."""
 
@@ -25,6 +26,8 @@ class Check(NamedTuple):
 
 def training_rows(history: History) -> list[Array]:
     """For each model, which rows of the history it trains on."""
+    if not len(history.log):
+        raise InputError(NOTHING_LEFT)
     position = history.config.the_clock.position
     chosen, checks = choose(history, lambda n: np.sort(position(history.log))[-min(n, len(history.log))])
     require([checks])
@@ -41,7 +44,7 @@ def choose(history: History, latest: Latest) -> tuple[list[Array], list[Check]]:
     def limits(i: int) -> Iterator[tuple[Array, str]]:
         model = config.models[i]
         if model.window:
-            problem = f"window: no row falls in it. No user has over {rounds.max(initial=0)} rounds to train on"
+            problem = f"window: no row falls in it. No user has over {rounds.max()} rounds to train on"
             yield (rounds >= model.window[0]) & (rounds <= model.window[1]), problem
         if isinstance(model.last, str):
             yield log.when > log.end.when - nanoseconds(model.last), "last: no row falls in it"
@@ -55,8 +58,7 @@ def choose(history: History, latest: Latest) -> tuple[list[Array], list[Check]]:
             is_drawn = uniform(log.identity(), f"keep {i}") < model.negatives
             yield (log.target > 0) | is_drawn, "negatives: no row is left"
 
-    remedy = "Hold out less, say {kind: random}."
-    chosen, checks = [], [Check(bool(usable.any()), f"validation: it leaves no labelled row to train on. {remedy}")]
+    chosen, checks = [], [Check(bool(usable.any()), NOTHING_LEFT)]
     for i in range(len(config.models)):
         rows = usable
         for allowed, problem in limits(i):

@@ -1,5 +1,6 @@
 """A config's models taken together: choosing their rows, fitting them, and predicting with them."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any
@@ -10,12 +11,15 @@ from playhead.base.arrays import Array, Arrays, rows_where
 from playhead.base.errors import InputError
 from playhead.base.work import Stopwatch
 from playhead.features.table import Features
-from playhead.models import Examples
+from playhead.models import Examples, Model
 from playhead.models.blends import apply_blend
 from playhead.models.post import Steps
 from playhead.pipelines.choice import stopping_rows
 from playhead.pipelines.config import Config
 from playhead.pipelines.history import History
+
+Learn = Callable[[int, Arrays | None], Arrays]
+"""Fits model i. In the refit it is given what the validated model learnt."""
 
 
 @dataclass(frozen=True)
@@ -41,12 +45,13 @@ class Lesson:
             partial(stopping_rows, self.history, own),
             validated,
         )
-        if not (model.has_factors or examples.features.all):
-            raise InputError(f"models[{i}] has no features. Declare some, or widen `use`.")
-        try:
-            return model.fit(examples)
-        except InputError as error:
-            raise InputError(f"models[{i}]{' ' if str(error).startswith('has ') else '.'}{error}") from None
+        require_features(model, examples)
+        return model.fit(examples)
+
+
+def require_features(model: Model, examples: Examples) -> None:
+    if not (model.has_factors or examples.features.all):
+        raise InputError("has no features. Declare some, or widen `use`.")
 
 
 @dataclass(frozen=True)
@@ -55,11 +60,14 @@ class Ensemble:
     fitted: list[Arrays]
 
     @classmethod
-    def fit(cls, lesson: Lesson, stage: Stopwatch, validated: "Ensemble | None" = None) -> "Ensemble":
-        config, fitted = lesson.history.config, []
+    def fit(cls, config: Config, learn: Learn, stage: Stopwatch, validated: "Ensemble | None" = None) -> "Ensemble":
+        fitted = []
         for i, name in enumerate(config.model_names):
             with stage(f"{'refitting' if validated else 'fitting'} {name}"):
-                fitted.append(lesson.fit(i, validated.fitted[i] if validated else None))
+                try:
+                    fitted.append(learn(i, validated.fitted[i] if validated else None))
+                except InputError as error:
+                    raise InputError(f"models[{i}]{' ' if str(error).startswith('has ') else '.'}{error}") from None
         return cls(config, fitted)
 
     @cached_property

@@ -76,7 +76,7 @@ def _train(config: Config, stage: Stopwatch) -> Run:
         features = features_of(config, timeline, learnt, np.concatenate([trained, np.arange(len(log), len(wanted))]))
         features, test_features = features.split(len(trained))
     del timeline
-    final = Ensemble.fit(Lesson(whole, features, trained, chosen), stage, validated)
+    final = Ensemble.fit(config, Lesson(whole, features, trained, chosen).fit, stage, validated)
     run = Run(config, reader, log, learnt, validated, final, blend, results)
     if test_table is not None and test_log is not None:
         with stage("predicting"):

@@ -88,7 +88,7 @@ class Trial:
         return Lesson(self.past, self.train, self.train_rows, self.chosen)
 
     def fit(self, stage: Stopwatch) -> Ensemble:
-        return Ensemble.fit(self.lesson, stage)
+        return Ensemble.fit(self.past.config, self.lesson.fit, stage)
 
     def predict(self, ensemble: Ensemble) -> tuple[Array, Array]:
         """Each model's predictions for the validation rows, and the blend's."""

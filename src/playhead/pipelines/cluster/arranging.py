@@ -28,7 +28,8 @@ def by_user(workers: Workers, shared: Shared, slices: list[Shelf]) -> list[Shelf
 
 
 def _deal_by_user(context: Context, shelf: Shelf, count: int) -> list[Shelf]:
-    return shelf.dealt(context.folder, hands_of(shelf.read_one(f"id:{context.blank.data.user_column}"), count), count)
+    users = context.log(shelf.only(context.arrays_for(context.blank.data.user_column)).read()).users
+    return shelf.dealt(context.folder, hands_of(users.codes, count), count)
 
 
 def hands_of(codes: Array, count: int) -> Array:

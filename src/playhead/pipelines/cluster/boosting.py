@@ -1,5 +1,6 @@
 """The boosters' own Dask training, with the settings and the stopping rule that they have in one process."""
 
+import contextlib
 import warnings
 from functools import partial
 from typing import Any
@@ -25,7 +26,7 @@ def boost(
 
     rows = [like if like is None else column(i, like) for i, like in enumerate(watched)]
     params = {name: value for name, value in params.items() if name not in ("nthread", "num_threads")}
-    with client.as_current():
+    with client.as_current(), model.own_errors():
         saved = (_xgboost if isinstance(model, XGBoost) else _lightgbm)(client, params, rows, watched, watch)
     return watch.fitted(saved, sum(size for _, size in parts))
 
@@ -42,7 +43,7 @@ def _xgboost(client: Any, params: dict[str, Any], rows: list[Any], watched: Rows
         def after_iteration(self, model: Any, epoch: int, evals_log: dict[str, Any]) -> bool:
             return Watch(watch.most, watch.stops_early, (so_far := losses(evals_log))[:-1]).is_done(so_far[-1])
 
-    binned = partial(spread.DaskQuantileDMatrix, max_bin=params["max_bin"])
+    binned = partial(spread.DaskQuantileDMatrix, max_bin=params.get("max_bin"))
     matrix: Any = binned if XGBoost.is_binned(params) else spread.DaskDMatrix
     own = [part if part is None else dask.array.from_array(part, chunks=-1) for part in watched]
     train, aside = matrix(client, *rows[:2], weight=rows[2]), spread.DaskDMatrix(client, *own[:2], weight=own[2])
@@ -71,7 +72,7 @@ def _lightgbm(client: Any, params: dict[str, Any], rows: list[Any], watched: Row
     # The regressor passes labels on as they are. The classifier would number each worker's classes on their own.
     settings: dict[str, Any] = {"tree_learner": "data", "n_estimators": watch.most} | params
     model, (features, labels, weights) = lightgbm.DaskLGBMRegressor(client=client, **settings), rows
-    with warnings.catch_warnings(action="ignore"):
+    with warnings.catch_warnings(action="ignore"), contextlib.redirect_stdout(None):  # it prints its steps
         booster: Any = model.fit(features, labels, sample_weight=weights, callbacks=[begin, stop]).booster_
     watch.losses = booster.watch.losses
     return booster.model_to_string(watch.best).encode()

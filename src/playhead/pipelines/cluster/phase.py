@@ -6,8 +6,6 @@ from typing import Self
 import numpy as np
 
 from playhead.base.arrays import Array, Arrays, gather, rows_where
-from playhead.base.errors import InputError
-from playhead.base.work import Stopwatch
 from playhead.data.log import Log
 from playhead.features.table import Features
 from playhead.models import Examples
@@ -19,13 +17,13 @@ from playhead.pipelines.cluster.boosting import boost
 from playhead.pipelines.cluster.reading import Context
 from playhead.pipelines.cluster.schedule import Schedule
 from playhead.pipelines.cluster.shelf import Shelf, discard
-from playhead.pipelines.cluster.splitting import TRAINS
+from playhead.pipelines.cluster.splitting import TRAINS, flags_of
 from playhead.pipelines.cluster.sweeping import Harvest, sweep
 from playhead.pipelines.cluster.windows import Pass
 from playhead.pipelines.cluster.workers import Shared, Workers
-from playhead.pipelines.ensemble import Ensemble
+from playhead.pipelines.ensemble import Ensemble, require_features
 
-SAMPLED_ROWS, WATCHED_ROWS = 30_000, 100_000
+SAMPLED_ROWS, MOST_STOPPING_ROWS = 30_000, 100_000
 
 
 @dataclass(frozen=True)
@@ -61,41 +59,28 @@ class Phase:
         features, arrays = zip(*self.workers.map("sampling", _sample, self.shared, harvests, **settings), strict=True)
         return _stacked(features), {name: np.concatenate([own[name] for own in arrays]) for name in arrays[0]}
 
-    def fit(self, stage: Stopwatch, validated: Ensemble | None = None) -> Ensemble:
-        config, fitted = self.context.config, []
-        for i, name in enumerate(config.model_names):
-            with stage(f"{'refitting' if validated else 'fitting'} {name}"):
-                try:
-                    fitted.append(self._fit(i, validated.fitted[i] if validated else None))
-                except InputError as error:
-                    raise InputError(f"models[{i}].{error}") from None
-        return Ensemble(config, fitted)
-
-    def _fit(self, i: int, validated: Arrays | None) -> Arrays:
-        model, sample = self.context.config.models[i], self.sample(f"@trains {i}")
+    def fit(self, i: int, validated: Arrays | None) -> Arrays:
+        model, (trains, stops) = self.context.config.models[i], flags_of(i)
         assert isinstance(model, XGBoost | LightGBM)
-        if not self.context.config.generators(model):
-            raise InputError("use: it leaves no features. Declare some, or widen it.")
+        sample = self.sample(trains)
         unit = float(sample[1]["weight"].mean() or 1) if "weight" in sample[1] else 1.0
-        examples, sizes = _examples(self.context, i, *sample, unit), self.count(f"@trains {i}")
+        examples, sizes = _examples(self.context, i, *sample, unit), self.count(trains)
+        require_features(model, examples)
         params, trees = model.settings(examples, sum(sizes)), model.planned(sum(sizes), validated)
         watch, watched = Watch(trees or UNSTOPPED_TREES, False), some_rows(examples)
         next(model.grow(params, rows_of(examples), watched))  # a wrong setting shows here, by its name
-        if not trees and any(aside := self.count(f"@stops {i}")):
-            stopping = _examples(self.context, i, *self.sample(f"@stops {i}", WATCHED_ROWS), unit)
-            if can_stop(sum(sizes), sum(aside), examples.labels[~sample[1][f"@stops {i}"]], stopping.labels):
+        if not trees and any(aside := self.count(stops)):
+            stopping = _examples(self.context, i, *self.sample(stops, MOST_STOPPING_ROWS), unit)
+            if can_stop(sum(sizes), sum(aside), examples.labels[~sample[1][stops]], stopping.labels):
                 watch, watched, sizes = Watch(MOST_TREES, True), rows_of(stopping), np.subtract(sizes, aside).tolist()
         settings = {"schedule": self.schedule, "i": i, "unit": unit, "stops": watch.stops_early}
-        parts = [
-            (self.workers.start("rows", _rows, self.shared, harvest, **settings), size)
-            for harvest, size in zip(self.train, sizes, strict=True)
-            if size
-        ]
+        filled = [harvest for harvest, size in zip(self.train, sizes, strict=True) if size]
+        parts = list(zip(self.workers.spread(_rows, self.shared, filled, **settings), filter(None, sizes), strict=True))
         return boost(self.workers.client, model, params, parts, watched, watch)
 
     def predict(self, ensemble: Ensemble) -> tuple[Array, Array, Features]:
         """The rows to predict, in the timeline's order; each model's predictions; and what the last steps need."""
-        shared = self.workers.share((self.context, Ensemble(ensemble.config, ensemble.fitted)))
+        shared = self.workers.share((self.context, Ensemble(self.context.config, ensemble.fitted)))
         found = self.workers.map("predicting", _predict, shared, self.later, schedule=self.schedule)
         places, members, features = zip(*found, strict=True)
         return np.concatenate(places) - self.context.rows, np.hstack(members), _stacked(features)
@@ -117,13 +102,14 @@ def _examples(context: Context, i: int, features: Features, arrays: Arrays, unit
     features = features.take(generators=config.generators(config.models[i]))
     weights = None if log.weights is None else log.weights / unit
     return Examples(
-        features, log.target, weights, log.is_classification, config.seed + i, lambda: arrays[f"@stops {i}"]
+        features, log.target, weights, log.is_classification, config.seed + i, lambda: arrays[flags_of(i)[1]]
     )
 
 
 def _rows(context: Context, harvest: Harvest, schedule: Schedule, i: int, unit: float, stops: bool) -> Rows:
-    arrays = harvest.arrays(*harvest.rows.tapes.keys() & {"target", "weight", f"@trains {i}", f"@stops {i}"})
-    rows = rows_where(arrays[f"@trains {i}"] & ~(arrays[f"@stops {i}"] & stops))
+    trains, aside = flags_of(i)
+    arrays = harvest.arrays(*harvest.rows.tapes.keys() & {"target", "weight", trains, aside})
+    rows = rows_where(arrays[trains] & ~(arrays[aside] & stops))
     arrays = {name: gather(values, rows) for name, values in arrays.items()}
     return rows_of(_examples(context, i, harvest.features(context, schedule, rows), arrays, unit))
 

@@ -47,6 +47,11 @@ class Context:
         """The log among a shelf's arrays. The names of the others begin with @."""
         return replace(self.blank, arrays={name: a for name, a in arrays.items() if not name.startswith("@")})
 
+    def arrays_for(self, *columns: str | None) -> list[str]:
+        """The names of those that a log needs to have these columns, be they its own or a side table's."""
+        always = ("target", "time", "link")
+        return [name for name in self.blank.arrays if name.split(":")[0] in always or name.partition(":")[2] in columns]
+
 
 @dataclass(frozen=True)
 class Coded:
@@ -74,7 +79,7 @@ def read_log(workers: Workers, config: Config) -> Coded:
     config, notes = mirrored(config, config.data.train)
     reader = Reader.open(config.data.model_copy(update={"train": Path(), "test": None}), config.needs())
     samples = workers.map("sampling", _sample, workers.share(reader), batches, rows=SAMPLE_ROWS // len(batches) + 1)
-    blank = reader.training_log(stacked(samples[0].source, samples)).take(np.zeros(0, np.int32))
+    blank = reader.sample_log(stacked(samples[0].source, samples)).take(np.zeros(0, np.int32))
     of_sides = {name: found for name, found in blank.vocabularies.items() if f"id:{name}" in blank.sides}
 
     filled = [batch for batch, sample in zip(batches, samples, strict=True) if len(sample)]
@@ -82,6 +87,7 @@ def read_log(workers: Workers, config: Config) -> Coded:
     parts = workers.map("reading", _read, shared, filled, folder=workers.folder)
     vocabularies, slices = _unified(workers, parts)
     reader.facts.matched = {name: sum(part.matched[name] for part in parts) for name in reader.facts.matched}
+    reader.require_matches(samples[0].source)
     last = sum(map(len, slices)) - 1
     end = End(last, max(part.last_time for part in parts) if config.data.time else last)
     blank = replace(blank, vocabularies=of_sides | vocabularies, part_of=end)
@@ -95,32 +101,44 @@ def _batches(workers: Workers, source: Any) -> list[Any]:
         require_file(source)
     workers.require_visible(files[0], "Put the log where they all find it under this path.")
     batches, room = list[Batch](), 0
-    for file, group, rows in _pieces(files):
+    for file, groups, rows in _pieces(files):
         if not batches or rows > room:
-            batches, room = [*batches, Batch(whole, [])], SLICE_ROWS
-        parts, room = batches[-1].parts, room - rows
-        if not parts or parts[-1][0] != file:
-            parts.append((file, []))
-        parts[-1][1].extend([] if group is None else [group])
+            batches.append(Batch(whole, {}))
+            room = SLICE_ROWS
+        batches[-1].parts.setdefault(file, []).extend(groups)
+        room -= rows
     if not batches:
         raise InputError(f"{source} is empty: none of its parts has a row.")
     return batches
 
 
-def _pieces(files: list[Path]) -> Iterator[tuple[Path, int | None, int]]:
+def _pieces(files: list[Path]) -> Iterator[tuple[Path, list[int], int]]:
     """Row groups of Parquet, and other files whole; each with about its number of rows."""
     for file in files:
-        if size := file.stat().st_size:
-            groups = row_groups(file)
-            yield from ((file, group, rows) for group, rows in enumerate(groups))
-            yield from [] if groups else [(file, None, size // BYTES_PER_ROW)]
+        if sizes := row_groups(file):
+            yield from ((file, [group], rows) for group, rows in enumerate(sizes))
+        elif size := file.stat().st_size:
+            yield file, [], size // BYTES_PER_ROW
 
 
 def _sample(reader: Reader, batch: Any, rows: int) -> Table:
     table = reader.table(batch)
-    stride, place = max(1, -(-len(table) // rows)), table.place
-    arrow = table.arrow.take(np.arange(0, len(table), stride))
-    return Table(table.source, table.names, arrow, lambda row: place(row * stride))
+    drawn = np.random.default_rng(0).choice(len(table), min(rows, len(table)), replace=False)
+    rare = [row for name in table.arrow.column_names for row in _telling_rows(table.cells(name).values)]
+    chosen, place = np.unique(np.append(drawn, np.array(rare, int))), table.place
+    return Table(table.source, table.names, table.arrow.take(chosen), lambda row: place(int(chosen[row])))
+
+
+def _telling_rows(values: pa.Array) -> list[int]:
+    """Those that settle a column's type or classes, however rare: its first few values, a 007, and a fraction."""
+    rows: list[int] = []
+    while len(rows) < 4 and (row := pc.index(pc.is_in(values, values.take(np.array(rows, int))), False).as_py()) >= 0:
+        rows.append(row)
+    if pa.types.is_string(values.type):
+        rows += [pc.index(pc.match_substring_regex(values, form), True).as_py() for form in (r"^0\d+$", r"[.,]0*[1-9]")]
+    elif pa.types.is_floating(values.type):
+        rows.append(pc.index(pc.greater(values, pc.floor(values)), True).as_py())
+    return [row for row in rows if row >= 0]
 
 
 class _Part(NamedTuple):

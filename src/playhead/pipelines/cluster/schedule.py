@@ -21,26 +21,36 @@ from playhead.models.xgb import XGBoost
 from playhead.pipelines.cluster.reading import Context
 from playhead.pipelines.config import Config
 
-REMEDY = "Remove it, or leave out --cluster."
+REMEDY = "Remove what a cluster cannot run, or leave out --cluster."
 
 
 def refuse_what_does_not_split(config: Config) -> None:
-    problems = [
-        f"{path}: {generator.kind} cannot be partitioned by key."
-        for path, generator in config.generators().items()
-        if not (generator.splits_by_key and generator.keeps_warm)
-    ]
+    problems, lost = [], set[str]()
+    for path, generator in config.generators().items():
+        if not (generator.splits_by_key and generator.keeps_warm):
+            called = f" (named {generator.name})" * bool(generator.name)
+            problems.append(f"{path}: {generator.kind} cannot be partitioned by key{called}.")
+            lost |= {offer.column for offer in generator.provides()}
+    for path, generator in config.generators().items():
+        if generator.splits_by_key and (needed := lost & {need.column for need in generator.needs(config.data)}):
+            problems.append(f"{path}: {generator.kind} needs {', '.join(sorted(needed))}, from one of those.")
     problems += [
         f"models[{i}]: {model.kind} has no training on a cluster, as xgboost and lightgbm have."
         for i, model in enumerate(config.models)
         if not isinstance(model, XGBoost | LightGBM)
+    ]
+    problems += [
+        f"models[{i}].params.{name}: LightGBM would fit linear trees on one worker's rows alone."
+        for i, model in enumerate(config.models)
+        for name, value in (model.params.items() if isinstance(model, LightGBM) else ())
+        if name in ("linear_tree", "linear_trees") and value
     ]
     if getattr(config.clock, "together", ()):
         problems.append("clock.together: a cluster needs labels to enter history in the order of their events.")
     if config.models and getattr(config.validation, "periods", 1) > 1:
         problems.append("validation.periods: a cluster makes no backtest.")
     if problems:
-        raise InputError("\n".join(f"{problem} {REMEDY}" for problem in problems))
+        raise InputError("\n".join([*problems, REMEDY]))
 
 
 @dataclass(frozen=True)
@@ -88,7 +98,7 @@ def _column_of(key: tuple[str, ...], log: Log) -> str | None:
 
 def _deal(context: Context, plan: Plan, layout: Layout, column: str, tasks: list[list[Placed]]) -> Deal:
     """A rehearsal on no rows shows what the parts ask of the whole log."""
-    log, needed = context.blank, {column}
+    log, needed = context.blank, {column, context.blank.data.user_column, context.blank.data.item}
     view = view_of(context, plan, log, _Rehearsal)
     assert isinstance(view.scene, _Rehearsal)
     for part, start, _ in (placed for task in tasks for placed in task):
@@ -99,8 +109,7 @@ def _deal(context: Context, plan: Plan, layout: Layout, column: str, tasks: list
             raise InputError(
                 f"{path}: {generator.kind} keeps a state for all rows, so it cannot be partitioned. {REMEDY}"
             )
-    arrays = [name for name in log.arrays if name.partition(":")[2] in needed or name.startswith("link")]
-    return Deal(column, tasks, sorted({"target", *log.event_arrays, *arrays}), view.scene.asked)
+    return Deal(column, tasks, context.arrays_for(*needed), view.scene.asked)
 
 
 class _Rehearsal(Scene):

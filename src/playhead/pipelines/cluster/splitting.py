@@ -7,10 +7,12 @@ from typing import NamedTuple
 import numpy as np
 
 from playhead.base.arrays import Array, gather, rows_where
+from playhead.base.errors import InputError
 from playhead.data.log import End, Log
 from playhead.history.clocks import Ticks
 from playhead.models.boosters import Booster
-from playhead.pipelines.choice import Check, choose, require, stopping_rows
+from playhead.pipelines.choice import NOTHING_LEFT, Check, choose, require, stopping_rows
+from playhead.pipelines.cluster.arranging import TICK
 from playhead.pipelines.cluster.reading import Context
 from playhead.pipelines.cluster.shelf import Shelf, Tape
 from playhead.pipelines.cluster.workers import Shared, Workers
@@ -19,7 +21,12 @@ from playhead.pipelines.record import Tally
 from playhead.pipelines.trial import split_checks
 
 TRAINS = "@trains"
-"""Whether any model trains on a row. Model i has `@trains i`, and `@stops i` for those that it may keep aside."""
+"""Whether any model trains on a row."""
+
+
+def flags_of(model: int) -> tuple[str, str]:
+    """Those of the rows that a model trains on, and of those among them that it may keep aside."""
+    return f"@trains {model}", f"@stops {model}"
 
 
 @dataclass(frozen=True)
@@ -83,35 +90,32 @@ def _split(context: Context, item: tuple[Shelf, Tape], edge: int) -> tuple[Shelf
 
 def with_choices(workers: Workers, shared: Shared, context: Context, shards: list[Shelf], stops: bool) -> list[Shelf]:
     """With the flags that say which rows each model trains on."""
-    shards, counts = list(filter(len, shards)), [m.last for m in context.config.models if isinstance(m.last, int)]
-    positions, times = zip(*workers.map("ranking", _positions, shared, shards), strict=True) if shards else ((), (0,))
-    ranked = Merged(list(positions))
-    latest = {n: ranked[max(0, len(ranked) - n)] for n in counts if shards}
-    end = End(context.rows - 1, max(times))
+    if not (shards := list(filter(len, shards))):
+        raise InputError(NOTHING_LEFT)
+    positions, times = zip(*workers.map("ranking", _positions, shared, shards), strict=True)
+    ranked, counts = Merged(list(positions)), [m.last for m in context.config.models if isinstance(m.last, int)]
+    latest, end = {n: ranked[max(0, len(ranked) - n)] for n in counts}, End(context.rows - 1, max(times))
     chosen = workers.map("choosing", _choices, shared, shards, end=end, latest=latest, stops=stops)
-    require([checks for _, checks in chosen] or [choose(_history(context, context.blank), int)[1]])
+    require([checks for _, checks in chosen])
     return [shard for shard, _ in chosen]
 
 
 def _positions(context: Context, shard: Shelf) -> tuple[Tape, int]:
-    log = context.log(shard.only(shard.tapes.keys() & {"target", "time", "place"}).read())
+    log = context.log(shard.only([*context.arrays_for(), "place"]).read())
     positions = np.sort(context.config.the_clock.position(log))
     return Shelf.write(context.folder, {"sorted": positions}).tapes["sorted"], int(log.when.max())
-
-
-def _history(context: Context, log: Log) -> History:
-    """Choosing rows needs no ticks."""
-    return History(context.config, log, Ticks(np.zeros(0), np.zeros(0)))
 
 
 def _choices(
     context: Context, shard: Shelf, end: End, latest: dict[int, int], stops: bool
 ) -> tuple[Shelf, list[Check]]:
-    history = _history(context, replace(context.log(shard.read()), part_of=end))
+    arrays = shard.read()
+    history = History(context.config, replace(context.log(arrays), part_of=end), Ticks(arrays[TICK], arrays[TICK]))
     chosen, checks = choose(history, latest.__getitem__)
     flags = {TRAINS: np.any(chosen, axis=0)}
     for i, (model, own) in enumerate(zip(context.config.models, chosen, strict=True)):
-        flags[f"@trains {i}"], flags[f"@stops {i}"] = own, np.zeros(len(own), bool)
+        aside = np.zeros(len(own), bool)
         if stops and own.any() and isinstance(model, Booster) and not model.planned(0, None):
-            flags[f"@stops {i}"][own] = stopping_rows(history, rows_where(own))
+            aside[own] = stopping_rows(history, rows_where(own))
+        flags.update(zip(flags_of(i), (own, aside), strict=True))
     return shard | Shelf.write(context.folder, flags), checks

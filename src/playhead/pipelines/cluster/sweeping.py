@@ -62,7 +62,7 @@ def sweep(workers: Workers, shared: Shared, schedule: Schedule, slices: list[She
     overall, by_deal = dict(zip(statistics, found, strict=True)), []
     count = max(min(workers.threads, len(slices)), len(whole) // (SLICES_PER_SHARD * rows))
     for deal in schedule.deals:
-        needed = whole.only([*deal.arrays, *flags.flags, *whole.tapes.keys() & {TICK, LABEL_TICK}])
+        needed = _with_ticks(whole, flags, deal.arrays)
         for statistic in deal.overall:
             needed |= overall[statistic]
         label, cuts = f"by {deal.column}", needed.split(map(len, slices))
@@ -77,15 +77,18 @@ def sweep(workers: Workers, shared: Shared, schedule: Schedule, slices: list[She
     return [Harvest(shelf, flags.read, deals) for shelf, *deals in zip(slices, *by_deal, strict=True)]
 
 
+def _with_ticks(shelf: Shelf, flags: Pass, arrays: list[str]) -> Shelf:
+    return shelf.only(name for name in shelf.tapes if name in (*arrays, *flags, TICK, LABEL_TICK))
+
+
 def _name(statistic: Overall) -> str:
     return f"@{statistic.compute.__name__} of {statistic.of!r}, line "
 
 
 def _overall(context: Context, statistic: Overall, whole: Shelf, seen: str | None, rows: int) -> Shelf:
     """An entry for each row of the timeline."""
-    names = [name for name in whole.tapes if name in ("target", TICK, LABEL_TICK, seen, f"number:{statistic.of}")]
-    pieces = []
-    for window in windows(context, whole.only(names + [n for n in whole.tapes if "link:" in n]), Pass(seen), rows):
+    needed, pieces = _with_ticks(whole, Pass(seen), context.arrays_for(statistic.of)), []
+    for window in windows(context, needed, Pass(seen), rows):
         view = View(WarmScene(window.memory, window.timeline), window.sweep)
         span = window.spans.labels if view.log.is_outcome(statistic.of) else window.spans.events
         lines = view.overall(statistic)[:, slice(span.start, span.stop) if statistic.at_folds else slice(-1)]
@@ -95,8 +98,7 @@ def _overall(context: Context, statistic: Overall, whole: Shelf, seen: str | Non
 
 def _deal(context: Context, shelf: Shelf, column: str, flags: Pass, count: int) -> tuple[list[Shelf], Shelf, Array]:
     """The hands; where each row that is read will come back; and how many of those each hand has."""
-    names = [name for name in shelf.tapes if name in ("target", "time", f"id:{column}") or name.startswith("link")]
-    scene = view_of(context, context.config.plan(), context.log(shelf.only(names).read())).scene
+    scene = view_of(context, context.config.plan(), context.log(shelf.only(context.arrays_for(column)).read())).scene
     hands = hands_of(scene.ids(column).codes, count)
     read = hands[shelf.read_one(flags.read)] if flags.read else hands
     order = Shelf.write(context.folder, {"places": inverse(by_hand(read))})

@@ -18,7 +18,7 @@ from playhead.pipelines.cluster.phase import Phase
 from playhead.pipelines.cluster.reading import Coded, read_log
 from playhead.pipelines.cluster.schedule import Schedule, refuse_what_does_not_split
 from playhead.pipelines.cluster.shelf import Shelf, discard
-from playhead.pipelines.cluster.splitting import TRAINS, Split, split, with_choices
+from playhead.pipelines.cluster.splitting import TRAINS, Split, flags_of, split, with_choices
 from playhead.pipelines.cluster.workers import Workers
 from playhead.pipelines.config import Config
 from playhead.pipelines.ensemble import Ensemble
@@ -45,7 +45,7 @@ def train_on(cluster: Any, config: Config, out: PathLike | None, stage: Stopwatc
             past = with_choices(workers, shared, context, parts.past, stops=True)
         with stage("features"):
             phase = phase.swept(past, parts.held, parts.scored, context.config.the_validation.live)
-        validated = phase.fit(stage)
+        validated = Ensemble.fit(coded.config, phase.fit, stage)
         with stage("scoring"):
             results, blend = _results(coded, phase, parts, validated)
             phase.discard()
@@ -54,8 +54,8 @@ def train_on(cluster: Any, config: Config, out: PathLike | None, stage: Stopwatc
         with stage("refit features"):
             whole = with_choices(workers, shared, context, shards, stops=False)
             phase = phase.swept(whole, test, np.ones(len(test or ()), bool))
-        final, reader = phase.fit(stage, validated), replace(coded.reader, data=coded.config.data)
-        validated, final = (replace(ensemble, config=coded.config) for ensemble in (validated, final))
+        final = Ensemble.fit(coded.config, phase.fit, stage, validated)
+        reader = replace(coded.reader, data=coded.config.data)
         run = Run(coded.config, reader, _mapped(workers, coded), Learnt(), validated, final, blend, results)
         if table is not None and test is not None:
             with stage("predicting"):
@@ -64,19 +64,21 @@ def train_on(cluster: Any, config: Config, out: PathLike | None, stage: Stopwatc
 
 
 def _results(coded: Coded, phase: Phase, parts: Split, validated: Ensemble) -> tuple[Results, Arrays]:
-    """Those of a trial that has every validation row's prediction, and samples of the features."""
+    """Those of a trial that has every validation row's prediction, but only samples of the features."""
     config, context = coded.config, phase.context
     rows, members, for_steps = phase.predict(validated)
     (train, arrays), live = phase.sample(TRAINS), config.the_validation.live
     past = History(config, context.log(arrays), Ticks(arrays[TICK], arrays[TICK]))
-    chosen = [arrays[f"@trains {i}"] for i in range(len(config.models))]
+    chosen = [arrays[flags_of(i)[0]] for i in range(len(config.models))]
     ticks = config.the_clock.later_ticks(context.blank, parts.held, live).events[rows] * live
-    held = parts.held.take(rows), parts.held_rows[rows], ticks, phase.sample(LATER)[0]
-    trial = Trial(past, Learnt(), chosen, np.arange(len(train)), train, *held)
+    trial = Trial(
+        past, Learnt(), chosen, train_rows=np.arange(len(train)), train=train, held=parts.held.take(rows),
+        held_rows=parts.held_rows[rows], held_ticks=ticks, validation=phase.sample(LATER)[0],
+    )  # fmt: skip
     shaped = _of_some_users(phase, parts.past, parts.held)
     facts = record.facts(trial, shaped, record.what_was_read(coded.blank, parts.tallies), coded.notes)
     predictions = validated.finish(trial.blended(members), for_steps)
-    results, blend = record.results(trial, replace(validated, config=config), members, predictions, facts)
+    results, blend = record.results(trial, validated, members, predictions, facts)
     results.metrics["train_rows"] = sum(phase.count(TRAINS))
     return results, blend
 

@@ -15,7 +15,7 @@ from playhead.history.sweep import Sweep
 from playhead.history.timeline import Timeline
 from playhead.pipelines.cluster.arranging import LABEL_TICK, TICK
 from playhead.pipelines.cluster.reading import Context
-from playhead.pipelines.cluster.shelf import Shelf
+from playhead.pipelines.cluster.shelf import Shelf, Tape
 
 NEVER = np.iinfo(np.int64).max
 
@@ -25,10 +25,6 @@ class Pass(NamedTuple):
 
     seen: str | None = None
     read: str | None = None
-
-    @property
-    def flags(self) -> list[str]:
-        return [name for name in self if name]
 
 
 class Spans(NamedTuple):
@@ -62,16 +58,17 @@ def windows(context: Context, shelf: Shelf, flags: Pass, rows: int) -> Iterator[
 def _in_order(shelf: Shelf, rows: int) -> Iterator[Spans]:
     """Read as far as the next so many rows of history allow, then fold in what the next read may see."""
     ticks, size = shelf.tapes[TICK], len(shelf)
-    enters = [ticks, shelf.tapes.get(LABEL_TICK, ticks)]
-    starts = [0, 0, 0]
-    while min(starts) < size:
-        limits = [min(start + rows, size) for start in starts]
-        unfolded = [tape[limit] for tape, limit in zip(enters, limits, strict=False) if limit < size]
-        read = bisect_right(ticks, min(unfolded), starts[2], limits[2]) if unfolded else limits[2]
-        due = ticks[read] if read < size else NEVER
-        stops = [*(bisect_left(tape, due, *ends) for tape, *ends in zip(enters, starts, limits, strict=False)), read]
-        yield Spans(*map(range, starts, stops))
-        starts = stops
+    label_ticks, events, labels, reads = shelf.tapes.get(LABEL_TICK, ticks), 0, 0, 0
+
+    def folding(enters: Tape, start: int, due: int) -> range:
+        return range(start, bisect_left(enters, due, start, min(start + rows, size)))
+
+    while min(events, labels, reads) < size:
+        beyond = [tape[start + rows] for tape, start in ((ticks, events), (label_ticks, labels)) if start + rows < size]
+        stop = bisect_right(ticks, min(beyond, default=NEVER), reads, min(reads + rows, size))
+        due = ticks[stop] if stop < size else NEVER
+        yield (spans := Spans(folding(ticks, events, due), folding(label_ticks, labels, due), range(reads, stop)))
+        events, labels, reads = (span.stop for span in spans)
 
 
 def _by_folds(shelf: Shelf, folds: int, flags: Pass, rows: int) -> Iterator[Iterator[Spans]]:

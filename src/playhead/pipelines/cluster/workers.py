@@ -1,13 +1,14 @@
 """The Dask cluster, and the scratch folder that it shares with us."""
 
 import contextlib
+import itertools
 import logging
 import sys
 import tempfile
 import uuid
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any, NewType, Self, TypeVar
 
@@ -45,6 +46,8 @@ class Workers:
         except distributed.KilledWorker as error:
             remedy = "Give each worker more memory, or fewer threads."
             raise InputError(f"--cluster: workers keep dying in the task {error.task}. {remedy}") from None
+        finally:
+            _load.cache_clear()
 
     @property
     def threads(self) -> int:
@@ -60,13 +63,18 @@ class Workers:
         (path := self.folder / uuid.uuid4().hex).write_bytes(_packed(value))
         return Shared(path)
 
-    def start(self, label: str, job: Callable[..., R], shared: Shared, item: Any, **more: Any) -> distributed.Future[R]:
-        key = f"{label.replace(' ', '-')}-{uuid.uuid4().hex}"
-        return self.client.submit(_run, shared, _packed((job, item, more)), key=key)
+    def spread(
+        self, job: Callable[..., R], shared: Shared, items: list[Any], **more: Any
+    ) -> list[distributed.Future[R]]:
+        """Results that stay on the workers, dealt out in turn, so that each has the same ones every time."""
+        submit = partial(self.client.submit, _run, shared, allow_other_workers=True, pure=False)
+        turns = zip(items, itertools.cycle(sorted(self.client.nthreads())))
+        return [submit(_packed((job, item, more)), workers=worker) for item, worker in turns]
 
     def map(self, label: str, job: Callable[..., R], shared: Shared, items: Iterable[Any], **more: Any) -> list[R]:
         """`job(shared, item, **more)` for each item, each on one thread."""
-        futures, results = [self.start(label, job, shared, item, **more) for item in items], []
+        tasks, name = (_packed((job, item, more)) for item in items), label.replace(" ", "-")
+        futures, results = [self.client.submit(_run, shared, task, key=f"{name}-{uuid.uuid4()}") for task in tasks], []
         try:
             with progress(label, len(futures)) as step:
                 for future in futures:

@@ -77,8 +77,18 @@ class Bench:
             trial = replace(known.trial, past=past, chosen=training_rows(past))
         else:
             trial, for_features = self.trial(config), time.perf_counter() - started
-        fitted, seconds = zip(*(_fit(trial, i, known) for i in range(len(config.models))), strict=True)
-        ensemble = Ensemble(config, list(fitted))
+        seconds = []
+
+        def learn(i: int, _: Arrays | None) -> Arrays:
+            started = time.perf_counter()
+            if known and _model_inputs(config, i) == _model_inputs(known.ensemble.config, i):
+                seconds.append(known.seconds[i])
+                return known.ensemble.fitted[i]
+            fitted = trial.lesson.fit(i)
+            seconds.append(time.perf_counter() - started)
+            return fitted
+
+        ensemble = Ensemble.fit(config, learn, Stopwatch(quiet=True))
         return Outcome(trial, ensemble, trial.predict(ensemble)[1], [*seconds, for_features])
 
     def _filled(self, config: Config) -> Config:
@@ -95,14 +105,8 @@ def _feature_inputs(config: Config) -> Any:
     return config.plan().generators, rows
 
 
-def _fit(trial: Trial, i: int, known: Outcome | None) -> tuple[Arrays, float]:
-    def inputs(config: Config) -> Any:
-        return [(model, list(config.generators(model).values())) for model in config.models[i : i + 1]]
-
-    if known and inputs(known.ensemble.config) == inputs(trial.past.config):
-        return known.ensemble.fitted[i], known.seconds[i]
-    started = time.perf_counter()
-    return trial.lesson.fit(i), time.perf_counter() - started
+def _model_inputs(config: Config, i: int) -> Any:
+    return [(model, list(config.generators(model).values())) for model in config.models[i : i + 1]]
 
 
 def _widened(history: History) -> Validation:

@@ -45,6 +45,10 @@ def search(
         verdict = "Interrupted: this is the best config so far, and it has no final score."
     except OutOfTime:
         verdict = "Out of time: this is the best config so far, and it has no final score. Allow more --minutes."
+    except InputError as error:
+        if judge.document is judge.start:
+            raise
+        verdict = f"This is the best config so far, and it has no final score: {error}"
     if out is not None:
         with atomic(Path(out), force) as file:
             file.write_text(judge.document.text(Path(out).parent), "utf-8")

@@ -75,8 +75,10 @@ class Document:
         return self.edited(features=features + added, models=[also_using(m, added) for m in self.entries("models")])
 
     def with_only(self, features: list[Entry]) -> Self:
-        """The same rows, with other features."""
-        models = [{key: model[key] for key in model.keys() - {"use", "post"}} for model in self.entries("models")]
+        """With other features, for the same rows or more."""
+        models = [
+            {key: model[key] for key in model.keys() - {"use", "post", "negatives"}} for model in self.entries("models")
+        ]
         return type(self)({**self.sections, "features": features, "models": models, "post": []}, self.folder)
 
     def without_features(self, name: str) -> Self:

@@ -33,7 +33,7 @@ class Judge:
 
     def __init__(self, document: Document, deadline: float) -> None:
         self.start = self.document = document
-        self.deadline, self.screened = deadline, 0
+        self.deadline, self._budget, self.screened = deadline, deadline - time.monotonic(), 0
         self.lines: list[Line] = []
         self._scored: list[Outcome] = []
         """On the validation rows: the first config, and the best when it was last scored."""
@@ -41,13 +41,17 @@ class Judge:
     def begin(self) -> None:
         self.bench, self.final = Bench.pair(self.start.config)
         logger.info("scoring the config as it is ...")
-        self.best = self.bench.run(self.start.config)
+        try:
+            self.best = self.bench.run(self.start.config)
+        except InputError as error:
+            raise InputError(f"With more rows held out, for the search to choose on: {error}") from None
         self._first_seconds = sum(self.best.seconds)
 
     @property
     def last_call(self) -> float:
         """When tries must end, so that the first config and the best can get their final scores."""
-        return self.deadline - FINAL_COST * (self._first_seconds * (not self._scored) + sum(self.best.seconds))
+        needed = FINAL_COST * (self._first_seconds * (not self._scored) + sum(self.best.seconds))
+        return self.deadline - min(needed, self._budget / 2)
 
     def consider(self, change: str, document: Document, tries: int, is_simpler: bool = False) -> Line | None:
         """Keep a change if it gains beyond noise, as one of at most so many `tries` of its stage (Bonferroni).
@@ -81,6 +85,8 @@ class Judge:
             self._scored[1:] = [self.final.run(self.document.config, self._scored[-1])]
 
     def verdict(self) -> str:
+        if not self.lines:
+            return "No change could be tried in the time, so the config is as it was. Allow more --minutes."
         if self.document is self.start:
             return "No change was better beyond noise, so the config is as it was, and there is no gain."
         self.score()

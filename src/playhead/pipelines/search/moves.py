@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from playhead.base.errors import InputError
 from playhead.base.work import logger, until
 from playhead.pipelines.search.document import also_using, label
 from playhead.pipelines.search.judge import Judge
@@ -67,8 +68,12 @@ def _screened(judge: Judge, entries: list[Entry], helpers: list[Entry], bar: flo
     for start in range(0, len(entries), SCREENED_AT_ONCE):
         batch = entries[start : start + SCREENED_AT_ONCE]
         logger.info("screening %d generators ...", len(batch))
-        with until(judge.last_call):
-            promises = screen(judge.bench.trial(judge.document.with_only(batch + helpers).config))
+        try:
+            with until(judge.last_call):
+                promises = screen(judge.bench.trial(judge.document.with_only(batch + helpers).config))
+        except InputError as error:
+            logger.warning("These generators cannot be screened: %s", error)
+            continue
         found += [(entry, promises[f"features[{i}]"]) for i, entry in enumerate(batch)]
         judge.screened += len(batch)
         if time.monotonic() > stop:
