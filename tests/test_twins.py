@@ -328,3 +328,10 @@ def test_the_shuffle_in_blocks_agrees_with_plain_indexing():
         assert np.array_equal(shuffle.Shuffle(index, len(values))(values), values[index])
     shuffle.Shuffle(order, len(values)).move(values.copy(), out := np.empty_like(values))
     assert np.array_equal(out, values[order])
+
+
+def test_the_fast_sort_settles_long_runs_of_ties():
+    random = np.random.default_rng(0)
+    wide = random.choice([-(2**62), 0, 1, 2**62 + 3], 20_000)
+    columns = [wide, random.integers(3, size=len(wide)), random.integers(2**62, size=len(wide))]
+    assert np.array_equal(sort_rows(*columns), np.lexsort(columns[::-1]))

@@ -5,12 +5,15 @@ import numpy as np
 from playhead.base.arrays import Array, kernel
 from playhead.base.prefetch import AHEAD, prefetch
 
+LONG_RUN = 1000
+
 
 def sort_rows(*columns: Array) -> Array:
     """The order of the rows by the first column, then the second, and so on.
 
     The leading bits of the columns and the row's number are packed into one word, which numpy sorts with vector
-    instructions. Rows that tie on those bits are then settled by the columns themselves.
+    instructions. Rows that tie on those bits are then settled by the columns themselves or, if they are many, are
+    sorted again in the same way.
     """
     size = len(columns[0])
     if size < 2:
@@ -31,8 +34,9 @@ def sort_rows(*columns: Array) -> Array:
     words.sort()
     order = words.astype(np.int32)
     order &= 2**row_bits - 1
-    if whole < len(keys):
-        _settle(order, words, np.uint64(row_bits), keys[whole:])
+    for start, end in _settle(order, words, np.uint64(row_bits), keys[whole:]) if whole < len(keys) else ():
+        run = order[start:end]
+        run[:] = run[sort_rows(*(key[run] for key in keys[whole:]))]
     return order
 
 
@@ -89,13 +93,16 @@ def _pack(words: Array, key: Array, low: int, step: np.uint64, dropped: np.uint6
 
 
 @kernel
-def _settle(order: Array, words: Array, row_bits: np.uint64, keys: tuple[Array, ...]) -> None:
-    start = 0
+def _settle(order: Array, words: Array, row_bits: np.uint64, keys: tuple[Array, ...]) -> Array:
+    """Put runs of ties in order, but for the long ones, whose ends it returns."""
+    start, left, count = 0, np.empty((len(order) // LONG_RUN + 1, 2), np.int64), 0
     for end in range(1, len(words) + 1):
         prefetch(keys[0], order[min(end + AHEAD, len(order) - 1)])
         if end < len(words) and words[end] >> row_bits == words[start] >> row_bits:
             continue
-        if end - start > 16:
+        if end - start > LONG_RUN:
+            left[count, 0], left[count, 1], count = start, end, count + 1
+        elif end - start > 16:
             for k in range(len(keys) - 1, -1, -1):
                 run = order[start:end]
                 order[start:end] = run[np.argsort(keys[k][run], kind="mergesort")]
@@ -105,6 +112,7 @@ def _settle(order: Array, words: Array, row_bits: np.uint64, keys: tuple[Array, 
                     order[i], order[i - 1] = order[i - 1], order[i]
                     i -= 1
         start = end
+    return left[:count]
 
 
 @kernel

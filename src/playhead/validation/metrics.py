@@ -7,6 +7,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from playhead.base.arrays import Array
+from playhead.base.work import in_parallel
 
 CALIBRATION_BINS = 10
 
@@ -142,5 +143,6 @@ def metrics_for(is_classification: bool) -> list[str]:
 
 def scores(truth: Truth, predictions: Array, is_classification: bool) -> dict[str, float | None]:
     """None where a metric has no value."""
-    values = {name: METRICS[name](truth, predictions).value for name in metrics_for(is_classification)}
-    return {name: None if np.isnan(value) else value for name, value in values.items()}
+    names = metrics_for(is_classification)
+    values = in_parallel(lambda name: METRICS[name](truth, predictions).value, names)
+    return {name: None if np.isnan(value) else value for name, value in zip(names, values, strict=True)}
