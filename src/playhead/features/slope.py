@@ -55,8 +55,8 @@ class Slope(Statistic):
 
 
 def _trends(view: View, against: str | None) -> Array:
-    """For each read, the slope of all rows, and the variance of their numbers."""
-    labels, out = view.stream(), np.empty((2, len(view.rows)))
+    """For each read, the slope of all rows, their sum of dx·dx, and their count."""
+    labels, out = view.stream(), np.empty((3, len(view.rows)))
     _trend(labels.steps, view.stream(against).values, labels.values, view.state(None, 0, 0, 0, 0, 0), out)
     return out
 
@@ -66,7 +66,7 @@ def _trend(steps: Array, x: Array, y: Array, state: Array, out: Array) -> None:
     i = 0
     for step in steps:
         if step < 0:
-            out[0, i], out[1, i] = state[0, 4] / state[0, 3], state[0, 3] / state[0, 0]
+            out[0, i], out[1, i], out[2, i] = state[0, 4] / state[0, 3], state[0, 3], state[0, 0]
             i += 1
         elif not np.isnan(x[step]):
             _add_point(state, 0, x[step], y[step])
@@ -81,7 +81,7 @@ def _slope(
         prefetch_key(state, keys, steps, j)
         key = keys[max(step, ~step)]
         if step < 0:
-            overall, weight = trend[0, i], alpha * trend[1, i]
+            overall, weight = trend[0, i], alpha * trend[1, i] / trend[2, i]
             slope, deviation = (state[key, 4] + weight * overall) / (state[key, 3] + weight), own[i] - state[key, 1]
             out[0, i], out[1, i] = slope, deviation if state[key, 0] else np.nan
             out[2, i] = (slope - overall) * deviation
