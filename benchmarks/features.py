@@ -105,7 +105,7 @@ def playhead_peel(log):
     config = load_config({"data": ROLES | {"train": log}, "clock": "peel", "features": FEATURES})
     reader = Reader.open(config.data, config.needs())
     history = History.of(config, reader.training_log(reader.table(log)))
-    timeline = Timeline.of(config.the_clock, history.log, history.ticks, by_content=False)
+    timeline = Timeline.of(config.the_clock, history.log, history.ticks, orders_ties=False)
     return features_of(config, timeline, Learnt(), np.flatnonzero(history.ticks.events >= -ROUNDS)).frame()
 
 

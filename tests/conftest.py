@@ -2,6 +2,8 @@ import os
 import subprocess
 import sys
 
+import numpy as np
+import pandas as pd
 import pytest
 
 import playhead
@@ -34,6 +36,20 @@ def featurize(frame, features, data=None, test=False, **sections):
     return playhead.featurize(
         {"data": {"train": frame, **roles, **(data or {})}, "features": features, **sections}, test=test
     )
+
+
+def chances(logits, random):
+    """0/1 labels."""
+    return (random.random(len(logits)) < 1 / (1 + np.exp(-logits))).astype(int)
+
+
+def simulated(rows, users=400, items=150, level=0.0, seed=0):
+    """Sixty days in the order of time. The label `y` follows the user and the item."""
+    random = np.random.default_rng(seed)
+    log = pd.DataFrame({"user_id": random.integers(users, size=rows), "item_id": random.integers(items, size=rows)})
+    log["ts"] = 1_700_000_000 + np.sort(random.integers(60 * 86400, size=rows))
+    logits = level + random.normal(0, 0.7, users)[log.user_id] + random.normal(0, 0.7, items)[log.item_id]
+    return log.assign(y=chances(logits, random))
 
 
 def cli(*arguments, **options):

@@ -1,8 +1,10 @@
 import json
 import os
+import signal
 import socket
 
 import distributed
+import lightgbm
 import numpy as np
 import pandas as pd
 import pytest
@@ -12,7 +14,7 @@ import playhead
 from playhead import InputError
 from playhead.base.work import Stopwatch
 from playhead.features import GENERATORS
-from playhead.pipelines.cluster import reading, workers
+from playhead.pipelines.cluster import boosting, reading, workers
 from playhead.pipelines.cluster.workers import Workers
 from playhead.pipelines.config import load_config
 from playhead.pipelines.history import History
@@ -103,7 +105,7 @@ def test_the_features_under_test_cover_every_generator_that_splits():
 def test_features_equal_those_of_one_process(address, parts, log, later, clock):
     features = ANYWHERE + IN_ORDER * ("folds" not in str(clock))
     config = config_for(parts, features, joined(log), clock=clock)
-    for test in (False, later.assign(user=later["user"].mask(later.index < 9, 999))):
+    for test in (False, log[::40], later.assign(user=later["user"].mask(later.index < 9, 999))):
         expected = playhead.featurize(config, test=test)
         pd.testing.assert_frame_equal(
             playhead.featurize(config, test=test, cluster=address), expected, check_exact=True
@@ -142,6 +144,7 @@ TRAININGS = {
         "models": [{"kind": "lightgbm", "last": 2000}, {"kind": "xgboost", "trees": 9, "negatives": 0.8}],
         "post": ["pull"],
     },
+    "delay": {"clock": {"kind": "time", "delay": "3h"}, "validation": "cut", "models": [{"kind": "xgboost", "trees": 20}]},
     "users": {"clock": "order", "validation": {"kind": "users", "live": True}, "models": ["lightgbm"]},
     "random": {"clock": "folds", "validation": "random", "models": [{"kind": "lightgbm", "trees": 30}]},
 }
@@ -268,3 +271,25 @@ def test_validation_that_leaves_no_row_is_refused_on_either_path(address, parts)
     for cluster in (None, address):
         with pytest.raises(InputError, match="leaves no labelled row"):
             playhead.train(config, cluster=cluster)
+
+
+@pytest.mark.parametrize("kind", ["rare", "skewed"])
+def test_rare_positives_and_skewed_amounts_get_the_metric_and_the_level_of_one_process(address, log, kind):
+    random = np.random.default_rng(1)
+    labels = random.random(len(log)) < 0.015 if kind == "rare" else random.lognormal(0, 1.2, len(log)) - 0.1
+    config = config_for(log.assign(label=labels), validation="cut")
+    one, many = playhead.train(config), playhead.train(config, cluster=address)
+    assert many.metrics["metric"] == one.metrics["metric"] == {"rare": "pr_auc", "skewed": "tweedie_deviance"}[kind]
+    assert many.results.validation["prediction"].mean() == pytest.approx(one.metrics["mean_label"], rel=0.25)
+
+
+def test_a_worker_that_dies_while_boosting_is_not_blamed_on_the_config(address, parts, monkeypatch):
+    def lose_a_worker(client, *_):
+        os.kill(min(client.run(os.getpid).values()), signal.SIGKILL)
+        raise lightgbm.basic.LightGBMError("Socket recv error")
+
+    monkeypatch.setattr(boosting, "_lightgbm", lose_a_worker)
+    with distributed.Client(address, set_as_default=False) as client:
+        with pytest.raises(ConnectionError, match="a worker died"):
+            playhead.train(config_for(parts, models="lightgbm"), cluster=client)
+        client.wait_for_workers(2)

@@ -16,6 +16,7 @@ from sklearn.pipeline import make_pipeline
 
 import playhead
 from playhead import InputError
+from playhead.models import Model
 from playhead.pipelines.config import read_yaml
 from playhead.validation.metrics import METRICS, Truth
 from playhead.validation.paired import advantage
@@ -188,7 +189,7 @@ def test_names_stay_text_in_the_terminal_a_notebook_and_a_spreadsheet(hostile, l
     playhead.featurize(hostile.config, tmp_path / "features.csv")
     assert list(pd.read_csv(tmp_path / "features.csv"))[-1] == f"'{HOSTILE}"
     playhead.predict(hostile, later[:3].assign(id=["=1+1", "-5", "@a"], **{HOSTILE: 1}), tmp_path / "out.csv")
-    assert pd.read_csv(tmp_path / "out.csv")["id"].tolist() == ["'=1+1", "-5", "@a"]
+    assert pd.read_csv(tmp_path / "out.csv")["id"].tolist() == ["'=1+1", "-5", "'@a"]
 
 
 @pytest.mark.parametrize("width", [1280, 360])
@@ -267,3 +268,47 @@ def test_the_schema_accepts_what_init_writes_and_refuses_a_misspelling(log, reci
 def test_generators_are_listed_with_their_settings():
     listed = {generator["kind"]: generator for generator in json.loads(cli("generators", "--json").stdout)}
     assert {"name": "alpha", "required": False, "default": 10, "description": ""} in listed["target_mean"]["settings"]
+
+
+def test_a_report_on_a_later_file_shows_that_file_throughout_and_changes_no_run(log, later):
+    run = playhead.train(config_for(log, data={"id": "id"}), test=later)
+    old = playhead.score(run, later)["test"]
+    other = later[:200].assign(label=1 - later["label"], duration=9999)
+    new = playhead.leaderboard(run, on=other)["test"][0]
+    page = playhead.report(run, on=other)
+    assert f"<span>test auc</span><b>{new:.4f}</b>" in page
+    assert f"{old:.4f}" not in page
+    assert '<span>duration</span><span class="number">1.0000</span>' in page.split("Drift from")[1]
+    assert run.metrics["test"] == old
+
+
+@pytest.mark.parametrize("live", [False, True])
+def test_a_later_file_need_not_have_the_outcomes(log, later, live):
+    run = playhead.train(config_for(log, [*FEATURES, {"kind": "target_mean", "of": "played", "keys": "user"}]))
+    assert playhead.leaderboard(run, on=later.drop(columns="played"), live=live)["test"][0] > 0.6
+
+
+@pytest.mark.parametrize("method", ["gain", "shap", "permutation"])
+def test_importances_are_sorted_by_the_method_that_was_asked_for(log, method):
+    run = playhead.train(config_for(log, [*FEATURES, {"kind": "spread", "keys": ["user", "item"]}]))
+    assert playhead.importance(run, methods=[method])[method].is_monotonic_decreasing
+
+
+class Opaque(Model):
+    kind: str = "opaque"
+
+    def fit(self, examples):
+        return {}
+
+    def predict(self, loaded, features):
+        return features.frame()["flow"].to_numpy()
+
+
+def test_a_model_that_cannot_explain_itself_has_its_share_named(log, later):
+    run = playhead.train(config_for(log, models=[TREES, Opaque()]))
+    blend = playhead.importance(run, methods=["shap"]).query("model == 'blend'").set_index("feature")["shap"]
+    assert blend["(model opaque, not explained)"] == pytest.approx(0.25, abs=0.01)
+    parts = run.explain(later[:1]).set_index("feature")["contribution"]
+    assert parts["(model opaque, not explained)"] == pytest.approx((later.flow[0] - run.metrics["mean_label"]) / 2)
+    assert parts.sum() == pytest.approx(run.predict(later[:1])["label"][0], abs=1e-5)
+    assert "(other steps)" not in parts

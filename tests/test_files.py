@@ -89,7 +89,7 @@ def test_an_id_in_windows_encoding_is_the_id_in_utf8(tmp_path):
 
 def test_partition_folders_give_their_column(tmp_path):
     FRAME.to_parquet(tmp_path / "log", partition_cols=["item"])
-    in_parts = FRAME.sort_values("item", kind="stable")
+    in_parts = FRAME.sort_values("item", kind="stable", ignore_index=True)
     pd.testing.assert_frame_equal(features_of(tmp_path / "log"), features_of(in_parts))
 
 

@@ -125,10 +125,10 @@ def test_the_order_clock_without_a_test_file_prepares_for_replay(shop):
 @pytest.mark.parametrize(
     "leak", [lambda f: f["bought"] * 40 + f["price"] * 50, lambda f: f["shelf"].where(f["bought"] > 0)]
 )
-def test_a_column_that_gives_the_target_away_is_left_out_with_the_reason(shop, leak, tmp_path):
+def test_a_column_that_gives_the_target_away_is_held_back_with_the_reason(shop, leak, tmp_path):
     config = playhead.init(shop.assign(later=leak), "bought", tmp_path / "c.yaml")
-    assert config.data.outcomes == ("later",)
-    assert "gives the target away" in (tmp_path / "c.yaml").read_text()
+    assert config.data.outcomes == ("price", "shelf", "later")
+    assert "nothing shows that they are known before the event" in (tmp_path / "c.yaml").read_text()
     assert playhead.train(config).metrics["validation"] < 0.9
 
 
@@ -168,7 +168,7 @@ def test_a_log_without_a_name_like_a_user_asks_for_one(shop):
 
 def test_odd_names_stay_text_in_the_config(shop, tmp_path):
     odd = shop.rename(columns={"price": "a: b\nplugins: [x]", "shelf": "#null, {y}"}).assign(**{"one\nseed: 5": 1})
-    playhead.init(odd, "bought", tmp_path / "c.yaml")
+    playhead.init(odd, "bought", tmp_path / "c.yaml", known="all")
     config = load_config(tmp_path / "c.yaml")
     assert config.features[0].names == ("a: b\nplugins: [x]", "#null, {y}")
     assert (config.seed, config.plugins) == (0, ())
@@ -205,7 +205,8 @@ def test_look_alikes_take_no_role_and_an_events_end_is_an_outcome(shop):
         left_at=shop["seen_at"] + pd.to_timedelta(1 + 60 * shop["bought"], "s"),
     )
     data = playhead.init(frame, "bought").data
-    assert (data.user, data.item, data.time, data.outcomes) == (("CustomerID",), "product", "seen_at", ("left_at",))
+    assert (data.user, data.item, data.time) == (("CustomerID",), "product", "seen_at")
+    assert "left_at" in data.outcomes
 
 
 def test_a_blank_target_column_does_not_make_a_test_file_labelled(shop, tmp_path):

@@ -18,6 +18,7 @@ from conftest import TREES, cli, config_for
 import playhead
 from playhead import InputError
 from playhead.base.files import atomic
+from playhead.data.log import Log
 from playhead.features import GENERATORS
 from playhead.testing import example
 
@@ -57,12 +58,26 @@ def test_a_moved_run_predicts_without_its_inputs_for_every_generator_and_model(l
     pd.testing.assert_frame_equal(playhead.predict((tmp_path / "a").rename(tmp_path / "b"), later), run.predict(later))
 
 
-def test_a_run_of_format_1_opens_whole_and_predicts_as_it_did(tmp_path):
+def ties_as_in_format_1(log):
+    answers = log.answer_arrays
+    return [log._hash([name for name in [*log.arrays, *log.sides] if name not in answers]), log._hash(answers)]
+
+
+def test_a_run_of_format_1_opens_whole_and_predicts_as_it_did_but_for_the_order_of_ties(tmp_path, monkeypatch):
     shutil.unpack_archive(FIXTURES / "run-format-1.zip", tmp_path)
+    before = contents(tmp_path / "run")
     run = playhead.load(tmp_path / "run")
-    np.testing.assert_allclose(run.predict(tmp_path / "test.csv"), run.predictions, atol=1e-5)
+    np.testing.assert_allclose(run.predict(tmp_path / "test.csv"), run.predictions, atol=0.01)
     assert playhead.leaderboard(run)["test"][0] == run.metrics["test"]
     assert "Importance by feature" in playhead.report(run)
+    assert run.frames().validation.index.tolist() == run.results.validation["row"].tolist()
+    assert contents(tmp_path / "run") == before
+
+    playhead.observe(run, tmp_path / "test.csv", tmp_path / "newer")
+    assert len(playhead.load(tmp_path / "newer").log) == len(run.log) + len(run.predictions)
+
+    monkeypatch.setattr(Log, "tie_keys", ties_as_in_format_1)
+    np.testing.assert_allclose(run.predict(tmp_path / "test.csv"), run.predictions, atol=1e-5)
 
 
 def test_each_damaged_file_is_refused_by_name(run):
@@ -79,8 +94,8 @@ def test_a_newer_format_is_refused_and_other_library_versions_are_not(run, monke
     monkeypatch.setattr("playhead.pipelines.record.version", lambda _: "0.0.1")
     playhead.train(playhead.load(run).config, run, force=True)
     assert playhead.load(run).record["versions"]["numpy"] == "0.0.1"
-    (run / "run.json").write_text(json.dumps({"format": 2}))
-    with pytest.raises(InputError, match="has run format 2"):
+    (run / "run.json").write_text(json.dumps({"format": 99}))
+    with pytest.raises(InputError, match="has run format 99"):
         playhead.load(run)
 
 
@@ -197,3 +212,69 @@ def test_of_two_trains_to_one_folder_one_wins_and_the_other_says_so(project, tmp
     assert sorted(process.wait() for process in processes) == [0, 2]
     assert [path.name for path in tmp_path.iterdir()] == ["run"]
     playhead.load(tmp_path / "run")
+
+
+def test_two_commands_that_add_to_one_run_at_once_both_count(project, run, tmp_path):
+    events = pd.read_csv(project / "test.csv")
+    events[:40].to_csv(tmp_path / "a.csv", index=False)
+    events[40:].to_csv(tmp_path / "b.csv", index=False)
+    command = [sys.executable, "-m", "playhead", "observe", run, "--out", run, "--force"]
+    processes = [subprocess.Popen([*command, tmp_path / name]) for name in ("a.csv", "b.csv")]
+    assert [process.wait() for process in processes] == [0, 0]
+    assert len(playhead.load(run).log) == 4000 + len(events)
+
+
+def test_saving_over_a_run_that_changed_meanwhile_is_refused(project, run):
+    events = pd.read_csv(project / "test.csv")
+    first, second = playhead.load(run), playhead.load(run).warm()
+    first = first.observe(events[:10])
+    first.save(run, force=True)
+    first.observe(events[10:20]).save(run, force=True)
+    with pytest.raises(InputError, match="was replaced after this run was read"):
+        second.save(run, force=True)
+    assert len(playhead.load(run).log) == 4020
+
+
+def test_a_warm_run_may_save_to_its_own_folder_again_and_again(project, run):
+    warm = playhead.load(run).warm()
+    for event in pd.read_csv(project / "test.csv")[:2].to_dict("records"):
+        warm.observe(event)
+        warm.save(run, force=True)
+    assert len(playhead.load(run).log) == 4002
+
+
+def test_replacing_a_run_keeps_the_users_own_files_in_it(project, run):
+    (run / "plots").mkdir()
+    own = {Path("notes.txt"): b"mine", Path("plots/a.csv"): b"1"}
+    for name, text in own.items():
+        (run / name).write_bytes(text)
+    playhead.observe(run, project / "test.csv", run, force=True)
+    playhead.train(project / "config.yaml", run, force=True)
+    assert own.items() <= contents(run).items()
+    playhead.load(run)
+
+
+@pytest.mark.parametrize("name", ["history/rows.parquet", "validation.parquet", "answers.parquet", "models/a.csv"])
+def test_no_command_writes_over_a_part_of_a_run(project, run, name):
+    before = contents(run)
+    for command in (
+        lambda: playhead.predict(project / "run", project / "test.csv", run / name),
+        lambda: playhead.featurize(project / "config.yaml", run / name),
+        lambda: playhead.init(project / "train.csv", "is_listened", run / "config.yaml", force=True),
+        lambda: playhead.simulate(100, run, force=True),
+    ):
+        with pytest.raises(InputError, match="is a part of the run"):
+            command()
+    assert contents(run) == before
+
+
+def test_every_id_that_a_spreadsheet_would_run_gets_an_apostrophe_and_still_matches_its_answer(log, later, tmp_path):
+    ids = ["=1+1", "+A1", "-2+3", "@SUM", " =A1", "-5", "+1.5", "a-b"]
+    rows = later[: len(ids)].assign(id=ids)
+    playhead.train(config_for(log, data={"id": "id"}), tmp_path / "run", test=rows)
+    written = pd.read_csv(tmp_path / "run" / "predictions.csv", dtype=str)["id"].tolist()
+    assert written == ["'" + text for text in ids[:5]] + ids[5:]
+    rows = rows.drop(index=4)
+    playhead.train(config_for(log, data={"id": "id"}), tmp_path / "run", test=rows, force=True)
+    board = playhead.leaderboard(tmp_path / "run", tmp_path / "run" / "predictions.csv", answers=rows[["id", "label"]])
+    assert board["test"].nunique() == 1

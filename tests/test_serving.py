@@ -8,6 +8,7 @@ from conftest import TREES, config_for, featurize
 import playhead
 from playhead import InputError
 from playhead.features import GENERATORS
+from playhead.features.memory import Memory
 from playhead.pipelines.history import History
 from playhead.testing import example, sample_log
 
@@ -87,9 +88,49 @@ def test_without_times_or_ids_a_whole_file_is_known_again_but_a_repeated_row_cou
     assert len(run.observe(stream[:50]).observe(stream[:50]).observe(stream[:10]).log) == 660
 
 
-def test_twin_rows_in_one_file_both_count(stream):
-    twins = stream.iloc[[700, 700]]
-    assert len(playhead.train(config_for(stream[:600])).observe(twins).observe(twins).log) == 602
+def history_after(run, batches, is_warm):
+    taker = run.warm() if is_warm else run
+    for batch in batches:
+        taker = taker.observe(batch) or taker
+    return (taker.run() if is_warm else taker).log
+
+
+@pytest.mark.parametrize("clock", ["time", "order"])
+@pytest.mark.parametrize("is_warm", [False, True])
+@pytest.mark.parametrize("size", [1, 7, 1000])
+def test_retries_give_one_history_through_every_door_however_they_are_batched(stream, clock, is_warm, size):
+    past = pd.concat([stream[:600], stream[:60]])
+    run = playhead.train(config_for(past, clock=clock, validation="random"))
+    new = stream[600:660]
+    events = pd.concat([new.assign(label=None, played=None), stream[100:110], new[:30], new[20:]])
+    found = history_after(run, [events[start : start + size] for start in range(0, len(events), size)], is_warm)
+    np.testing.assert_array_equal(found.row_hashes(), run.observe(new).log.row_hashes())
+    assert len(found) == len(past) + len(new)
+
+
+def test_events_that_differ_in_their_labels_or_ids_alone_are_two(stream):
+    event = stream.dropna().iloc[-1].to_dict()
+    run = playhead.train(config_for(stream[:600], data={"id": "id"}))
+    anonymous = {name: value for name, value in event.items() if name != "id"}
+    assert len(run.observe([anonymous | {"label": 0}, anonymous | {"label": 1}]).log) == 602
+    assert len(run.observe([event, event | {"id": 5000}]).log) == 602
+    assert len(run.observe(anonymous).observe(event).observe({"id": event["id"], "played": 3}).log) == 601
+
+
+@pytest.mark.parametrize("clock", ["time", "order", "folds"])
+def test_replaying_rows_that_history_has_or_rows_sent_twice_counts_them_once(stream, clock):
+    run = playhead.train(config_for(stream[:600], clock=clock, validation="random"))
+    new = stream[600:800]
+    expected = run.replay(new)
+    pd.testing.assert_frame_equal(run.replay(pd.concat([new, new])), pd.concat([expected, expected]))
+    if clock != "folds":  # which deals observed rows to folds
+        pd.testing.assert_frame_equal(run.observe(new[:120]).replay(new), expected)
+
+
+def test_replay_takes_a_file_that_numbers_its_rows_afresh(stream):
+    run = playhead.train(config_for(stream[:600], data={"id": "id"}))
+    new = stream[600:800]
+    assert run.replay(new.assign(id=range(200)))["label"].mean() == pytest.approx(run.replay(new)["label"].mean(), 1e-3)
 
 
 @pytest.mark.parametrize("is_warm", [False, True])
@@ -174,12 +215,14 @@ def test_a_dated_join_takes_the_latest_version_strictly_before_the_row():
     np.testing.assert_array_equal(found["plan"], [np.nan, 1, 1, 2, np.nan, np.nan])
 
 
-def test_where_a_log_has_twin_rows_an_event_equal_to_an_earlier_one_counts(stream):
+@pytest.mark.parametrize("is_warm", [False, True])
+def test_with_dates_alone_equal_events_all_count_and_only_a_whole_batch_is_known_again(stream, is_warm):
     coarse = stream.assign(time=stream["time"] // 86400 * 86400)
-    run = playhead.train(config_for(coarse, [{"kind": "count", "keys": "user"}], validation="random"))
-    warm = run.warm()
-    warm.observe(coarse[-1:])
-    assert len(warm.run().log) == len(run.observe(coarse[-1:]).observe(coarse[-1:]).log) == len(stream) + 1
+    run = playhead.train(config_for(coarse[:1000], [{"kind": "count", "keys": "user"}], validation="random"))
+    event = coarse[-1:]
+    assert len(history_after(run, [event] * 5, is_warm)) == 1005
+    assert len(history_after(run, [pd.concat([event] * 5)], is_warm)) == 1005
+    assert len(history_after(run, [coarse[1000:], coarse[1000:], coarse[:1000]], is_warm)) == len(coarse)
 
 
 def test_answers_alone_never_change_a_label_or_make_a_row(stream):
@@ -194,3 +237,62 @@ def test_candidates_may_be_any_collection(stream):
     warm, items = playhead.train(config_for(stream, [{"kind": "count", "keys": "item"}])).warm(), ["song 1", "song 2"]
     for candidates in (set(items), iter(items), pd.Series(items), np.array(items), pd.DataFrame({"item": items})):
         assert sorted(warm.rank(1, candidates)["item"]) == items
+
+
+def test_predictions_keep_the_frames_index(stream):
+    run = playhead.train(config_for(stream[:600]))
+    rows = stream.iloc[[1500, 707, 900]]
+    for found in (run.predict(rows), run.replay(rows), run.warm().predict(rows)):
+        assert found.index.tolist() == [1500, 707, 900]
+
+
+def test_rank_takes_the_time_under_its_own_name_and_refuses_a_name_that_the_log_lacks(stream):
+    features = [{"kind": "since", "keys": ["user", "item"]}, {"kind": "columns", "names": "flow"}]
+    warm = playhead.train(config_for(stream, features)).warm()
+    items, at = ["song 1", "song 2"], stream.time.max() + 60
+    expected = warm.rank(3, items, at, flow=1)
+    pd.testing.assert_frame_equal(warm.rank(3, items, time=at, Flow=1, moods="calm"), expected)
+    pd.testing.assert_frame_equal(warm.rank(3, pd.DataFrame({"item": items, "time": at}), flow=1), expected)
+    assert not warm.rank(3, items, flow=1).equals(expected)
+    with pytest.raises(InputError, match=r"no column 'flwo'\. Did you mean 'flow'"):
+        warm.rank(3, items, flow=1, flwo=1)
+    with pytest.raises(InputError, match="given twice"):
+        warm.rank(3, items, at, time=at, flow=1)
+
+
+def test_reading_stores_nothing(stream):
+    warm = playhead.train(config_for(stream, [{"kind": "count", "keys": ["user", "item"], "order": 2}])).warm()
+
+    def stored():
+        return warm.run().log.vocabulary_sizes(), sum(map(len, warm._reader.known_cells.values()))
+
+    warm.rank(3, ["song 1"])
+    before = stored()
+    for visitor in range(30):
+        warm.rank(f"visitor {visitor}", ["song 1", f"novelty {visitor}"])
+    assert stored() == before
+    warm.observe(stream[-1:].assign(user="somebody else", time=1_800_000_000))
+    assert warm.rank("visitor 29", ["song 1"], 1_900_000_000).equals(warm.rank("visitor 30", ["song 1"], 1_900_000_000))
+
+
+@pytest.mark.parametrize("clock", CLOCKS, ids=str)
+def test_a_late_label_sweeps_only_the_rows_since_its_event(stream, clock, monkeypatch):
+    late = [1450, 1520, 1590]
+    waiting = stream[:1600].assign(label=stream.label.mask(stream.index.isin(late)))
+    run = playhead.train(config_for(waiting[:1000], EVERYTHING, {"id": "id"}, clock=clock))
+    warm = run.warm()
+    for start in range(1000, 1600, 50):
+        warm.observe(waiting[start : start + 50])
+    swept, advance = [], Memory.advance
+
+    def spy(memory, timeline, **options):
+        swept.append(len(timeline.log))
+        return advance(memory, timeline, **options)
+
+    monkeypatch.setattr(Memory, "advance", spy)
+    for row in late:
+        warm.observe({"id": row, "label": 1})
+        found = warm_features(warm, stream[1610:1650], monkeypatch)
+    assert 0 < max(swept) < 450
+    expected = run.observe(waiting[1000:].assign(label=stream.label.mask(stream.index.isin(late), 1)))
+    pd.testing.assert_frame_equal(found, features(expected, stream[1610:1650]), rtol=1e-5)

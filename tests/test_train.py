@@ -39,7 +39,7 @@ def test_predict_ignores_labels_and_replay_learns_from_them(log, later):
     run, flipped = playhead.train(config_for(log)), later.assign(label=1 - later["label"])
     pd.testing.assert_frame_equal(run.predict(later), run.predict(flipped))
     one_by_one = [
-        run.observe(later[later.time < later.time[i]]).predict(later[i : i + 1])["label"][0] for i in range(5)
+        run.observe(later[later.time < later.time[i]]).predict(later[i : i + 1])["label"][i] for i in range(5)
     ]
     np.testing.assert_allclose(run.replay(later)["label"][:5], one_by_one)
     assert not run.replay(later).equals(run.replay(flipped))
@@ -61,7 +61,8 @@ def test_validation_rows_see_each_other_only_when_live(live):
 def test_windows_count_back_from_validation_and_in_the_refit_from_the_end():
     frame = pd.DataFrame({"user": 1, "time": range(20), "label": np.arange(20) % 2})
     data = {"train": frame, "user": "user", "time": "time", "target": "label"}
-    history = history_of({"data": data, "features": [], "clock": "peel", "models": [TREES | {"window": [3, 6]}]})
+    sections = {"clock": "peel", "validation": "last_n", "models": [TREES | {"window": [3, 6]}]}
+    history = history_of({"data": data, "features": [], **sections})
     assert Trial.of(history, Stopwatch()).train_rows.tolist() == [13, 14, 15, 16]
     assert np.flatnonzero(training_rows(history)[0]).tolist() == [14, 15, 16, 17]
 

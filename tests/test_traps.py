@@ -107,10 +107,10 @@ def test_the_order_of_categories_does_not_matter(log):
     pd.testing.assert_frame_equal(featurize(backwards, features), featurize(log, features))
 
 
-def test_the_index_is_ignored_and_the_frame_is_left_alone(log):
+def test_the_index_is_kept_and_the_frame_is_left_alone(log):
     frame = log.set_axis(np.arange(len(log))[::-1] // 2)
     before = frame.copy()
-    pd.testing.assert_frame_equal(featurize(frame, [MEAN]), featurize(log, [MEAN]))
+    pd.testing.assert_frame_equal(featurize(frame, [MEAN]), featurize(log, [MEAN]).set_axis(frame.index))
     pd.testing.assert_frame_equal(frame, before)
 
 

@@ -47,7 +47,7 @@ def _show(title: str, frame: Any, as_json: bool) -> None:
 
 def _show_scores(results: Any, as_json: bool) -> None:
     if as_json:
-        print(json.dumps(results.metrics | {"notes": results.record["notes"]}, indent=2))
+        print(json.dumps(results.metrics | {part: results.record[part] for part in ("warnings", "notes")}, indent=2))
     else:
         results.summary().show()
 
@@ -114,6 +114,10 @@ def init(
     item: Annotated[str | None, Option(help="The item's column.")] = None,
     time: Annotated[str | None, Option(help="The column of times.")] = None,
     time_format: Annotated[str | None, Option(help="How times are written: ms, or '%d/%m/%Y'.")] = None,
+    known: Annotated[list[str] | None, Option(help="A column known before the event, or `all`. Repeatable.")] = None,
+    outcome: Annotated[list[str] | None, Option(help="A column known only after the event. Repeatable.")] = None,
+    delay: Annotated[str | None, Option(help="How long a label takes to be known: 7d, or 0.")] = None,
+    positive: Annotated[str | None, Option(help="Of the target's two values, the one to predict.")] = None,
     clock: Annotated[str | None, Option(help="time, order, peel or folds.")] = None,
     recipe: Annotated[str, Option(help="auto, deezer or emi.")] = "auto",
     force: Force = False,
@@ -129,6 +133,10 @@ def init(
         item=item,
         time=time,
         time_format=time_format,
+        known=known or (),
+        outcome=outcome or (),
+        delay=delay,
+        positive=positive,
         clock=clock,
         recipe=recipe,
         force=force,

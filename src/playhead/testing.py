@@ -22,6 +22,7 @@ from playhead.features import GENERATORS, engine
 from playhead.features.memory import Memory
 from playhead.features.scene import Learnt
 from playhead.history.clocks import Ticks
+from playhead.history.keys import combine
 from playhead.history.timeline import Timeline
 from playhead.pipelines.config import load_config
 from playhead.pipelines.history import History, features_of
@@ -103,7 +104,7 @@ class Contract:
         return cls(History.of(config, reader.training_log(reader.table(config.data.train))))
 
     def check(self) -> None:
-        for check in (self.no_leak, self.no_skew, self.no_company, self.keeps_warm):
+        for check in (self.no_leak, self.no_leak_at_edges, self.no_skew, self.no_company, self.keeps_warm):
             check()
 
     def no_leak(self) -> None:
@@ -114,6 +115,29 @@ class Contract:
                 # A row inside the snapshot must get nothing from it, so what was learnt there may stay.
                 learnt = self._refitted(history) if self.ticks.events[row] > self.learnt.edge else self.learnt
                 self._assert_equal(self._features(history, learnt)[place], self.features[row], "leak")
+
+    def no_leak_at_edges(self) -> None:
+        """As `no_leak`, for the rows on which a kernel takes another branch: see `_edge_rows`."""
+        for row in self._edge_rows():
+            self._assert_equal(self._features(self._scrambled(row), self.learnt)[row], self.features[row], "leak")
+
+    def _edge_rows(self) -> list[int]:
+        """The log's ends, a tie, a blank, and a key's first and second row: for the user, and for every other id."""
+        order = self.history.timeline().origin
+        order = order[self.log.is_labelled[order]]
+        ticks = self.ticks.events[order]
+        ties = order[1:][np.diff(ticks) == 0]
+        rows = [order[0], order[1], order[-1], *ties[len(ties) // 2 :][:1]]
+        users = self.log.users
+        others = [self.log.ids(name) for name in self.log.vocabularies if name != self.log.data.user_column]
+        for ids in [users, *others, *(combine([users, other]) for other in others)]:
+            codes = ids.codes[order]
+            last_to_appear = codes[np.unique(codes, return_index=True)[1].max()]
+            rows += [*order[codes == last_to_appear][:2], *order[codes == 0][:1]]
+        for name, values in self.log.arrays.items():
+            if name.startswith("number:"):
+                rows += [*order[np.isnan(values[order])][-1:]]
+        return list(dict.fromkeys(map(int, rows)))
 
     def no_skew(self) -> None:
         """A training row gets the features that it would get as a row to predict, given the history it may see."""

@@ -7,12 +7,15 @@ import shutil
 import sys
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
+from contextvars import ContextVar
 from pathlib import Path
 
 from playhead.base.errors import InputError, nearest
 
 PathLike = str | Path
+
+_locked: ContextVar[frozenset[Path]] = ContextVar("locked", default=frozenset())
 
 
 def require_file(path: Path) -> None:
@@ -52,8 +55,9 @@ def atomic(path: Path, replace: bool = True) -> Iterator[Path]:
         yield draft
         refuse_to_replace(path, replace)
         for file in [draft] if draft.is_file() else filter(Path.is_file, draft.rglob("*")):
-            with file.open("r+b") as written:
-                os.fsync(written)
+            if not file.is_symlink() and os.access(file, os.W_OK):
+                with file.open("r+b") as written:
+                    os.fsync(written)
         if not (draft.is_dir() and path.is_dir() and replace):
             draft.replace(path)
         elif not _swap(draft, path):
@@ -64,6 +68,27 @@ def atomic(path: Path, replace: bool = True) -> Iterator[Path]:
             old.rename(path)
         if scratch.exists():
             shutil.rmtree(scratch)
+
+
+@contextmanager
+def locked(folder: Path, shared: bool = False) -> Iterator[None]:
+    """Keep other writers from a folder, and unless the lock is `shared`, readers too. A block may ask for it again."""
+    folder = folder.resolve()
+    if sys.platform == "win32" or folder in _locked.get() or not folder.is_dir():
+        yield
+        return
+    import fcntl
+
+    with ExitStack() as stack:
+        while True:
+            handle = os.open(folder, os.O_RDONLY)
+            stack.callback(os.close, handle)
+            with suppress(OSError):  # some network disks lock no folders
+                fcntl.flock(handle, fcntl.LOCK_SH if shared else fcntl.LOCK_EX)
+            if os.path.samestat(os.fstat(handle), folder.stat()):  # or it was replaced while we waited
+                break
+        stack.callback(_locked.reset, _locked.set(_locked.get() | {folder}))
+        yield
 
 
 def _swap(a: Path, b: Path) -> bool:

@@ -42,6 +42,15 @@ def inputs_of(name: str, sql: str) -> tuple[str, ...]:
     return _compiled(name, sql)[1]
 
 
+def sources_of(derive: dict[str, str]) -> dict[str, list[str]]:
+    """For each derived column, the files' own columns that it is made of, through any derived columns above it."""
+    sources: dict[str, list[str]] = {}
+    for name, sql in derive.items():
+        found = [source for column in inputs_of(name, sql) for source in sources.get(column, [column])]
+        sources[name] = list(dict.fromkeys(found))
+    return sources
+
+
 @cache
 def _compiled(name: str, sql: str) -> tuple[str, tuple[str, ...]]:
     """An expression's inputs, and the expression with them named by number: DuckDB ignores the case of names."""

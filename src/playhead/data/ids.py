@@ -15,6 +15,8 @@ from playhead.base.arrays import Array, gather, kernel, with_room
 from playhead.base.sorting import float_order, sort_rows
 
 NO_TEXT = pa.scalar(None, pa.string())
+MOST_DIGITS = 18
+"""What a 64-bit integer always holds."""
 
 
 @dataclass(frozen=True)
@@ -170,6 +172,11 @@ class OpenVocabulary(Vocabulary):
             self._texts.append(text)
         return self
 
+    def forget(self, size: int) -> None:
+        """Take back the codes from `size` on."""
+        while len(self._texts) > size:
+            del self._codes[self._texts.pop()]
+
 
 def _in_order(texts: pa.Array) -> Array:
     """Numbers by their value, then texts by their bytes. The first 16 of those mostly settle it."""
@@ -211,6 +218,24 @@ def _hash_texts(offsets: Array, data: Array) -> Array:
         for j in range(offsets[i], offsets[i + 1]):
             hashes[i] = (hashes[i] ^ np.uint64(data[j])) * np.uint64(0x100000001B3)
     return hashes
+
+
+def serial_numbers(texts: pa.Array) -> Array:
+    """The number that ends each id, such as 17 in `order-17`, or 0. Ids that count up are in its order."""
+    return _serial_numbers(*_bytes_of(texts))
+
+
+@kernel
+def _serial_numbers(offsets: Array, data: Array) -> Array:
+    numbers = np.zeros(len(offsets) - 1, np.int64)
+    for i in range(len(numbers)):
+        end = offsets[i + 1]
+        for digits in range(min(end - offsets[i], MOST_DIGITS)):
+            digit = np.int64(data[end - 1 - digits]) - ord("0")
+            if not 0 <= digit <= 9:
+                break
+            numbers[i] += digit * 10**digits
+    return numbers
 
 
 @kernel

@@ -27,6 +27,8 @@ class Facts:
     classes: list[str] | None = None
     matched: dict[str, int] = field(default_factory=dict)
     """How many rows each join matched."""
+    columns: list[str] = field(default_factory=list)
+    """The names in the training file, whether the config reads them or not."""
 
     def role(self, column: str, role: str) -> str:
         """The role that a column is read in: `plain` follows the column's type."""
@@ -58,7 +60,10 @@ class Log:
     data: Data
     facts: Facts
     arrays: Arrays
-    """Per row: `target`, `time`, `weight`, `row` (a hash of its id, or 0), `link:<join>`, and `<role>:<column>`."""
+    """Per row: `target`, `time`, `weight`, `link:<join>` and `<role>:<column>`.
+
+    With `data.id` there are two more: `row`, a hash of the id or 0 for none, and `serial`, the number that ends it.
+    """
     sides: dict[str, tuple[str, Array]]
     """Columns of side tables, each with the name of its link."""
     vocabularies: dict[str, Vocabulary]
@@ -114,6 +119,15 @@ class Log:
     def users(self) -> Ids:
         return self.ids(self.data.user_column)
 
+    @property
+    def is_labelled(self) -> Array:
+        return ~np.isnan(self.target)
+
+    @property
+    def row_ids(self) -> Array:
+        """A hash of each row's `data.id`, or 0 where it has none."""
+        return self.arrays.get("row", np.zeros(len(self), np.uint64))
+
     def is_outcome(self, name: str | None) -> bool:
         """None stands for the target."""
         return name in (None, self.data.target) or name in self.outcomes
@@ -127,6 +141,9 @@ class Log:
 
     def ids(self, name: str) -> Ids:
         return Ids(self.column(name, "id").flat(), len(self.vocabularies[name]))
+
+    def vocabulary_sizes(self) -> dict[str, int]:
+        return {name: len(vocabulary) for name, vocabulary in self.vocabularies.items()}
 
     def numbers(self, name: str) -> Array:
         return self.column(name, "number").flat()
@@ -148,20 +165,39 @@ class Log:
         """Both logs' rows. `later` must have been read with this log's vocabularies."""
         return replace(later, arrays={name: np.concatenate([a, later.arrays[name]]) for name, a in self.arrays.items()})
 
-    def content(self, outcomes: bool = False) -> Array:
-        """A hash of each row: of what is known beforehand, or of its target and outcomes."""
-        answers = self.answer_arrays
-        return self._hash(
-            answers if outcomes else [name for name in [*self.arrays, *self.sides] if name not in answers]
-        )
+    def event_hashes(self) -> Array:
+        """A hash of each row's user, item and time. No label and no choice of features changes it."""
+        return self._hash(self.event_arrays)
 
-    def own_values(self) -> Array:
-        """A hash of each row, without what side tables add."""
+    def known_hashes(self) -> Array:
+        """A hash of all that each row says beforehand, without what side tables add."""
+        answers = self.answer_arrays
+        return self._hash([name for name in self.arrays if name not in answers])
+
+    def row_hashes(self) -> Array:
+        """A hash of all that each row says, its label and outcomes included, without what side tables add."""
         return self._hash(list(self.arrays))
 
-    def identity(self) -> Array:
-        """A hash of each row that no other row shares. It ignores labels and, but for twins, the choice of features."""
-        return numbered(self._hash(self.event_arrays), self.content())
+    def draws(self) -> Array:
+        """A hash by which rows are dealt to folds and splits. Copies of a row share it, so they stay together.
+
+        Labels cannot tell copies apart, since the deal must not depend on them. So all rows with one user, item and
+        time count as copies. A log with neither items nor times has only its known columns to go by.
+        """
+        hashes = self.event_hashes()
+        if self.data.item or self.data.time:
+            numbers = np.zeros(len(self), np.uint64)
+        else:
+            numbers = _numbers_within_user(self.users.codes, self.known_hashes())
+        mix_into(hashes, numbers, np.uint64(0))
+        return hashes
+
+    def tie_keys(self) -> list[Array]:
+        """What orders the rows of one time: the id, or else a hash of the user and the item."""
+        pairs = self._hash([name for name in self.event_arrays if name != "time"])
+        if not self.data.id:
+            return [pairs]
+        return [self.arrays["serial"], np.where(self.row_ids > 0, self.row_ids, pairs)]
 
     def user_hashes(self) -> Array:
         return gather(self.vocabularies[self.data.user_column].hashes, self.users.codes)
@@ -170,7 +206,7 @@ class Log:
         hashes = np.zeros(len(self), np.uint64)
         for name in names:
             role, _, column = name.partition(":")
-            if role in ("link", "row", "place"):
+            if role in ("link", "row", "serial", "place"):
                 continue
             values = self.column(column, role).flat() if column else self.arrays[name]
             if role == "id":
@@ -181,11 +217,18 @@ class Log:
         return hashes
 
 
-def numbered(hashes: Array, ties: Array) -> Array:
-    """The hashes, with equal ones made distinct by their order in `ties`."""
-    order = sort_rows(hashes, ties)
-    starts = np.flatnonzero(np.diff(hashes[order], prepend=~hashes[order[:1]]))
-    twin = np.empty(len(hashes), np.uint64)
-    twin[order] = np.arange(len(hashes)) - np.repeat(starts, np.diff(starts, append=len(hashes)))
-    mix_into(hashes, twin, np.uint64(0))
-    return hashes
+def _numbers_within_user(users: Array, contents: Array) -> Array:
+    """Numbers each user's rows from 0. Rows with equal contents share a number, as copies.
+
+    Where over half of a user's rows repeat another, the columns say too little to identify a row. Each row of such a
+    user gets its own number.
+    """
+    order = sort_rows(users, contents)
+    users = users[order]
+    starts_user = np.diff(users, prepend=-1) != 0
+    starts_content = starts_user | (contents[order] != np.roll(contents[order], 1))
+    has_distinct_rows = 2 * np.bincount(users, starts_content) >= np.bincount(users)
+    counts = np.cumsum(starts_content | ~has_distinct_rows[users])
+    numbers = np.empty(len(order), np.uint64)
+    numbers[order] = counts - np.maximum.accumulate(np.where(starts_user, counts, 0))
+    return numbers

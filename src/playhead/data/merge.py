@@ -1,63 +1,162 @@
-"""New rows against a history: which are new, which were sent before, and which bring a late label."""
+"""New rows against a history: which are new, which were sent before, and which bring a late label.
+
+Each row is judged against the history and the rows above it alike, so the way that rows are batched does not matter.
+"""
 
 from dataclasses import dataclass, replace
 
 import numpy as np
-import pandas as pd
 
-from playhead.base.arrays import Array, rows_where
+from playhead.base.arrays import Array, kernel, rows_where
 from playhead.base.errors import InputError
-from playhead.data.log import Log, numbered
+from playhead.base.settings import UNITS
+from playhead.base.sorting import sort_rows
+from playhead.data.log import Log
+
+SAMPLED_TIMES = 10_000
 
 
 @dataclass(frozen=True)
 class Merged:
     log: Log
     """The history's rows in their places, then the new ones."""
+    places: Array
+    """Where each of the given rows is in `log`."""
+    is_new: Array
+    """Which of the given rows were added. The others repeat a row of the history, or one above them."""
     filled: Array
-    """The history's rows whose label or outcomes changed."""
+    """The history's rows that got a label, an outcome or an id."""
+
+
+def has_fine_times(log: Log) -> bool:
+    """Whether its times are finer than a day, so that two rows with equal contents must be one event.
+
+    Dates have one time of day, or two where local midnight moves with summer time.
+    """
+    if not log.data.time:
+        return False
+    sample = log.when[:: len(log) // SAMPLED_TIMES + 1]
+    return len(np.unique(sample % UNITS["d"])) > 2
 
 
 def merge(history: Log, rows: Log, source: str, by_content: bool) -> Merged:
-    """A row is known by its id or else, `by_content`, by having the time and all other values of a row of the history.
+    """A row is known by its id or else, `by_content`, by having the known values of an earlier row and no other label.
 
     `rows` may hold ids and answers alone. Each must then be known.
     """
-    is_whole, known = rows.has_events, np.full(len(rows), -1)
-    ids = rows.arrays.get("row", np.zeros(len(rows), np.uint64))
-    if ids.any():
-        near = rows_where(np.isin(history.arrays["row"], ids[ids > 0]))
-        places = np.concatenate([near, len(history) + np.arange(len(rows))])
-        first = _first_places(np.concatenate([history.arrays["row"][near], ids]))[len(near) :]
-        known = np.where((ids > 0) & (places[first] < places[len(near) :]), places[first], -1)
-    if not is_whole and ((known < 0) | (known >= len(history))).any():
-        row = int(((known < 0) | (known >= len(history))).argmax())
-        raise InputError(f"{source}, row {row + 1}: no row of the history has its id. Send the whole event first.")
-    if is_whole and by_content and len(rows) and len(near := rows_where(history.when >= rows.when.min())):
-        old, new = (numbered(log.own_values(), np.zeros(len(log), np.uint64)) for log in (history.take(near), rows))
-        twins = pd.Index(old).get_indexer(new)
-        is_anonymous = (ids == 0) | (history.arrays["row"][near][twins] == 0 if ids.any() else True)
-        known = np.where((known < 0) & (twins >= 0) & is_anonymous, near[twins], known)
-    if not is_whole and (clash := np.abs(history.target[known] - rows.target) > 0).any():
+    size = len(history)
+    originals = originals_by_id(history, rows)
+    if not rows.has_events:
+        _require_known(history, rows, originals, source)
+        log = replace(history, arrays=dict(history.arrays))
+    else:
+        log = history.followed_by(rows)
+        _require_same_events(log, originals, source)
+        if by_content and len(rows):
+            originals = _originals_by_content(log, originals)
+    is_new = originals == size + np.arange(len(rows))
+    repeats = rows_where(~is_new)
+    if not len(repeats):
+        return Merged(log, originals, is_new, repeats)
+    is_changed = _fill(log, rows.take(repeats), originals[repeats])
+    kept = np.concatenate([np.arange(size), originals[is_new]])
+    return Merged(log.take(kept), np.searchsorted(kept, originals), is_new, rows_where(is_changed[:size]))
+
+
+def originals_by_id(history: Log, rows: Log) -> Array:
+    """For each of `rows`, the first row with its id, which may be itself. Rows are numbered on from the history's."""
+    own = len(history) + np.arange(len(rows))
+    ids = rows.row_ids
+    if not ids.any():
+        return own
+    near = rows_where(np.isin(history.row_ids, ids[ids > 0]))
+    _, first, groups = np.unique(np.concatenate([history.row_ids[near], ids]), return_index=True, return_inverse=True)
+    originals = np.concatenate([near, own])[first[groups[len(near) :]]]
+    return np.where(ids > 0, originals, own)
+
+
+def without_reused_ids(history: Log, rows: Log) -> Log:
+    """The rows, with no id where it belongs to another event, as when each file numbers its rows from 1."""
+    if not rows.row_ids.any():
+        return rows
+    originals = history.followed_by(rows).take(originals_by_id(history, rows))
+    is_same = originals.event_hashes() == rows.event_hashes()
+    return replace(rows, arrays=rows.arrays | {"row": rows.row_ids * is_same})
+
+
+def _require_known(history: Log, answers: Log, originals: Array, source: str) -> None:
+    is_unknown = originals >= len(history)
+    if is_unknown.any():
+        problem = "no row of the history has its id. Send the whole event first"
+        raise InputError(f"{source}, row {is_unknown.argmax() + 1}: {problem}.")
+    clashes = np.abs(history.target[originals] - answers.target) > 0
+    if clashes.any():
         problem = "the row with its id has another label already. To change that, send the whole event again"
-        raise InputError(f"{source}, row {clash.argmax() + 1}: {problem}.")
-    log = history.followed_by(rows) if is_whole else replace(history, arrays=dict(history.arrays))
-    again = rows_where(known >= 0)
-    for name in log.event_arrays if is_whole else ():
-        if (differs := log.arrays[name][known[again]] != rows.arrays[name][again]).any():
+        raise InputError(f"{source}, row {clashes.argmax() + 1}: {problem}.")
+
+
+def _require_same_events(log: Log, originals: Array, source: str) -> None:
+    """`log` ends with the given rows."""
+    for name in log.event_arrays:
+        values = log.arrays[name]
+        differs = values[originals] != values[len(log) - len(originals) :]
+        if differs.any():
             problem = f"its id belongs to an earlier row with another {name.removeprefix('id:')}"
-            raise InputError(f"{source}, row {again[differs.argmax()] + 1}: {problem}. Give each event its own id.")
-    changed = np.zeros(len(log), bool)
-    for name in log.answer_arrays if len(again) else ():
-        values, filled = rows.arrays[name][again], log.arrays[name].copy()
-        filled[known[again][~np.isnan(values)]] = values[~np.isnan(values)]
-        changed |= ~np.isnan(filled) & (filled != log.arrays[name])
-        log.arrays[name] = filled
-    if is_whole and len(again):
-        log = log.take(np.concatenate([np.arange(len(history)), len(history) + np.flatnonzero(known < 0)]))
-    return Merged(log, rows_where(changed[: len(history)]))
+            raise InputError(f"{source}, row {differs.argmax() + 1}: {problem}. Give each event its own id.")
 
 
-def _first_places(values: Array) -> Array:
-    _, first, inverse = np.unique(values, return_index=True, return_inverse=True)
-    return first[inverse]
+def _originals_by_content(log: Log, originals: Array) -> Array:
+    """`originals`, with the rows that no id matched now matched by content. `log` ends with the given rows."""
+    size = len(log) - len(originals)
+    own = size + np.arange(len(originals))
+    near = rows_where(log.when[:size] >= log.when[size:].min())
+    numbers = np.concatenate([near, own[originals == own]])
+    candidates = log.take(numbers)
+    contents = candidates.known_hashes()
+    answers = np.column_stack([candidates.arrays[name] for name in log.answer_arrays]).astype(np.float64)
+    matches = _match(sort_rows(contents), contents, answers, candidates.row_ids.copy(), len(near))
+    moved = np.arange(len(log))
+    moved[numbers] = numbers[matches]
+    return moved[originals]
+
+
+@kernel
+def _match(order: Array, contents: Array, answers: Array, ids: Array, first_given: int) -> Array:
+    """Each row's first earlier row with equal contents that no id or answer contradicts, or else itself.
+
+    `order` brings equal contents together. A matched row lends its id and answers to its original.
+    """
+    matches = np.arange(len(order))
+    start = 0
+    for end, row in enumerate(order):
+        if contents[row] != contents[order[start]]:
+            start = end
+        if row < first_given:
+            continue
+        for earlier in order[start:end]:
+            agrees = matches[earlier] == earlier and not (ids[row] and ids[earlier])
+            for column in range(answers.shape[1]):
+                agrees = agrees and not abs(answers[row, column] - answers[earlier, column]) > 0  # a blank agrees
+            if agrees:
+                matches[row] = earlier
+                ids[earlier] |= ids[row]
+                for column in range(answers.shape[1]):
+                    if not np.isnan(answers[row, column]):
+                        answers[earlier, column] = answers[row, column]
+                break
+    return matches
+
+
+def _fill(log: Log, repeats: Log, originals: Array) -> Array:
+    """Give the originals whatever answers and ids their repeats have. Returns which rows of `log` changed."""
+    is_given = {name: ~np.isnan(repeats.arrays[name]) for name in log.answer_arrays}
+    if log.data.id:
+        is_given |= dict.fromkeys(["row", "serial"], repeats.row_ids > 0)
+    is_changed = np.zeros(len(log), bool)
+    for name, given in is_given.items():
+        places = originals[given]
+        values = log.arrays[name].copy()
+        values[places] = repeats.arrays[name][given]
+        is_changed[places] |= values[places] != log.arrays[name][places]
+        log.arrays[name] = values
+    return is_changed

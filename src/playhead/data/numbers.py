@@ -19,6 +19,7 @@ MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
 DATE = r"\d{4}[-/]\d\d?[-/]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{4}|\d\d?/\d\d?/\d\d"
 DATE += rf"|\d\d?[- ]{MONTH}[- ]\d{{2,4}}|{MONTH} \d\d?, \d{{4}}"
 FIRST_CELLS = 100
+STRAY_SHARE = 0.05
 LARGEST = float(np.finfo(np.float32).max)
 
 Type = Literal["integer", "number", "dirty", "date", "text"]
@@ -109,6 +110,9 @@ def find_classes(cells: Cells, task: str | None, positive: str | None, decimal: 
     if task == "regression":
         return None
     values = pc.unique(_spell_labels(pc.unique(cells.values), decimal)).drop_null().to_pylist()
+    are_numbers = not parse(pa.array(values, pa.string()))[1].any()
+    if len(values) > 2 and not are_numbers:
+        _refuse_more_classes(cells, values, decimal)
     if positive is not None:
         positive = _spell_labels(pa.array([positive]), decimal)[0].as_py()
         if positive not in values or len(values) != 2:
@@ -116,15 +120,25 @@ def find_classes(cells: Cells, task: str | None, positive: str | None, decimal: 
         return sorted(values, key=lambda value: value == positive)
     if set(values) <= {"0", "1"}:
         return ["0", "1"]
-    are_numbers = not parse(pa.array(values))[1].any()
-    if set(values) == {"-1", "1"} or (task and are_numbers and len(values) == 2):
+    if len(values) == 2 and are_numbers:
         return sorted(values, key=float)
-    if len(values) == 2 and not are_numbers:
+    if len(values) == 2:
         raise InputError(f"data.positive: say which of {values[0]!r} and {values[1]!r} to predict.")
     if task:
         to_numbers(cells, decimal)
         raise InputError(f"data.task: classification needs a target with two values; {cells.name} has {len(values)}.")
     return None
+
+
+def _refuse_more_classes(cells: Cells, values: list[str], decimal: str | None) -> None:
+    """A few texts among numbers are not classes but bad cells, which are named where they are read."""
+    if parse(cells.values, decimal)[1].mean() > STRAY_SHARE and len(values) < len(cells.values) / 2:
+        written = sorted(pc.unique(spell(cells.values)).drop_null().to_pylist())
+        shown = ", ".join(written[:5]) + (", ..." if len(written) > 5 else "")
+        raise InputError(
+            f"data.target: {cells.name} has {len(written):,} classes ({shown}). Playhead predicts two classes only, "
+            "or a number. Add a column that sets one class against the rest, in the file or under data.derive."
+        )
 
 
 def to_labels(cells: Cells, classes: list[str] | None, decimal: str | None = None) -> Array:

@@ -13,12 +13,14 @@ from playhead.base.arrays import Array, gather
 from playhead.base.errors import InputError
 from playhead.data.ids import Vocabulary, distinct, spell_rows
 from playhead.data.numbers import parse, type_of
-from playhead.data.tables import Cells
+from playhead.data.order import is_sorted
+from playhead.data.tables import Cells, loose
 from playhead.data.times import find_format, to_seconds
 
 Kind = Literal["id", "number", "date", "tags", "constant"]
 
 TWINS = 1.05
+FEWEST_ROW_NUMBERS = 30
 ID_WORDS = "id|ids|uid|key|code|type|category|sku|zip"
 MEASURE_WORDS = "age|amount|count|days|duration|height|length|ms|num|price|score|seconds|size|total|width|year"
 TIME_WORDS = "at|created|date|datetime|day|dt|epoch|time|timestamp|ts|when"
@@ -28,6 +30,11 @@ def named(name: str, words: str) -> bool:
     """Whether one of the `|`-separated words is a word of the name, in snake case or camel case."""
     parts = re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", name.rpartition(".")[2])
     return any(re.fullmatch(words, part.lower()) for part in parts)
+
+
+def is_called(name: str, words: str) -> bool:
+    """Whether the name is one of the `|`-separated words, or one of them and a word like `id`."""
+    return bool(re.fullmatch(f"({words})_?(id|key|name|no|number|code)?", loose(name.rpartition(".")[2])))
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,6 +80,31 @@ class Profile:
     @property
     def is_unique(self) -> bool:
         return self.distinct > 0.98 * len(self.codes)
+
+    @property
+    def is_row_number_by_name(self) -> bool:
+        return bool(
+            re.fullmatch(r"unnamed:_\d+|_*index(_level_\d)?_*|level_\d|idx|row_?(id|no|num|number)?", loose(self.name))
+        )
+
+    @cached_property
+    def counts_up(self) -> bool:
+        """Whether it mostly steps by 1 from row to row, as the index of a frame, or of several frames, does."""
+        if self.kind not in ("number", "id") or self.is_text or self.distinct < FEWEST_ROW_NUMBERS:
+            return False
+        steps = np.diff(self.numbers[self.codes])
+        return bool(max(np.mean(steps == 1), np.mean(steps == -1)) > 0.9)
+
+    @cached_property
+    def is_row_number(self) -> bool:
+        """By any name. Rows may have been dropped or shuffled since they were numbered."""
+        if self.kind != "number" or not self.is_whole or self.distinct < FEWEST_ROW_NUMBERS:
+            return False
+        if self.counts_up or self.is_row_number_by_name:
+            return True
+        # Measured whole numbers that lie this close together would repeat.
+        is_dense = np.ptp(self.numbers[1:]) < 10 * self.distinct
+        return self.is_unique and bool(is_dense or is_sorted(self.numbers[self.codes]))
 
     @property
     def is_flag(self) -> bool:

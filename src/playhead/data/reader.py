@@ -13,8 +13,8 @@ from playhead.base.arrays import Array, gather
 from playhead.base.errors import InputError, nearest
 from playhead.base.settings import as_list
 from playhead.base.work import in_parallel, logger
-from playhead.data.derive import inputs_of
-from playhead.data.ids import Vocabulary, hash_texts, spell_rows
+from playhead.data.derive import inputs_of, sources_of
+from playhead.data.ids import Vocabulary, hash_texts, serial_numbers, spell_rows
 from playhead.data.joins import Side
 from playhead.data.log import Facts, Log
 from playhead.data.numbers import find_classes, to_labels, to_numbers
@@ -26,7 +26,7 @@ from playhead.data.times import to_seconds
 
 FEW_ROWS = 1000
 Labels = Literal["ignored", "optional", "required"]
-"""What becomes of a file's target, weights and outcomes."""
+"""What becomes of a file's target and weights. Its outcomes go with them, but only the training file must have any."""
 
 
 @dataclass
@@ -36,12 +36,16 @@ class Reader:
     sides: list[Side] = field(default_factory=list)
     facts: Facts = field(default_factory=Facts)
     known_cells: dict[Any, dict[Any, Any]] | None = None
-    """In a warm run, what cells have been read as: it takes a few rows longer to convert than to look up."""
+    """In a warm run, what cells have been read as: it takes a few rows longer to convert than to look up.
+
+    It holds the classes and the ids of the history alone, so rows to predict cannot make it grow without bound.
+    """
 
     @classmethod
     def open(cls, data: Data, needs: Iterable[Need]) -> Self:
         reader = cls(data, list(needs))
-        reader.sides = [Side.read(data, number, reader.wanted) for number in range(len(data.joins))]
+        wanted = reader.wanted | set(data.outcomes)
+        reader.sides = [Side.read(data, number, wanted) for number in range(len(data.joins))]
         return reader
 
     def with_sides(self, newer: Any) -> Self:
@@ -90,6 +94,7 @@ class Reader:
         target = sheet.flat(sheet.find(self.data.target, "data.target"))
         self.facts.classes = find_classes(target, self.data.task, self.data.positive, self.data.decimal)
         self.facts.matched = sheet.matches()
+        self.facts.columns = list(table.names)
         log = self._read(sheet, None, "required")
         self.sides = self.settled().sides
         return log
@@ -130,13 +135,14 @@ class Reader:
 
     @cached_property
     def _declared_outcomes(self) -> set[str]:
-        declared, target = set(self.data.outcomes), self.data.target
-        if target in self.data.derive:
-            inputs = inputs_of(target, self.data.derive[target])
-            if len(inputs) > 1 and declared.isdisjoint(inputs):
-                raise InputError(f"data.outcomes: list which of {', '.join(inputs)} are known only after the event.")
-            declared.update(inputs if len(inputs) == 1 else ())
-        return {loose(name) for name in (target, *declared)}
+        """The target and `data.outcomes`; and, however many steps back, whatever one of them is derived from alone."""
+        declared = {loose(name) for name in (self.data.target, *self.data.outcomes)}
+        sources = sources_of(self.data.derive)
+        declared |= {loose(own[0]) for name, own in sources.items() if loose(name) in declared and len(own) == 1}
+        of_target = sources.get(self.data.target)
+        if of_target and declared.isdisjoint(map(loose, of_target)):  # known columns would give the target away
+            raise InputError(f"data.outcomes: list which of {', '.join(of_target)} are known only after the event.")
+        return declared
 
     @cached_property
     def _outcomes(self) -> frozenset[str]:
@@ -171,18 +177,21 @@ class Reader:
         earlier, older = ({}, {}) if history is None else (history.vocabularies, history.sides)
         log = Log(data, self.facts, {}, dict(older), dict(earlier), self._outcomes)
 
-        def answer(name: str, path: str) -> Any:
-            is_read = labels == "required" or (labels == "optional" and sheet.has(name))
+        def answer(name: str, path: str, is_outcome: bool = False) -> Any:
+            is_required = labels == "required" and not (is_outcome and history is not None)
+            is_read = is_required or (labels != "ignored" and sheet.has(name))
             return sheet.flat(sheet.find(name, path)) if is_read else None
 
-        def recalled(purpose: str, values: Any, convert: Callable[[], Array]) -> Array:
+        def recalled(purpose: str, values: Any, convert: Callable[[], Array], limit: float = np.inf) -> Array:
             if self.known_cells is None or not 0 < size == len(values) <= FEW_ROWS or pa.types.is_temporal(values.type):
                 return convert()
             known = self.known_cells.setdefault((purpose, values.type), {})
             cells = [cell if cell == cell else None for cell in values.to_pylist()]  # NaN is no key
-            if not all(cell in known for cell in cells):
-                known.update(zip(cells, convert(), strict=True))
-            return np.array([known[cell] for cell in cells])
+            if all(cell in known for cell in cells):
+                return np.array([known[cell] for cell in cells])
+            codes = convert()
+            known.update((cell, code) for cell, code in zip(cells, codes, strict=True) if not code >= limit)
+            return codes
 
         def encode(name: str, columns: list[Any]) -> Array:
             coding = earlier[name].encode if name in earlier else Vocabulary.of
@@ -206,9 +215,11 @@ class Reader:
         def read_row() -> None:
             if data.id:
                 log.arrays["row"] = np.zeros(size, np.uint64)
-            if data.id and labels != "ignored" and sheet.table.find(data.id):
+                log.arrays["serial"] = np.zeros(size, np.int64)
+            if data.id and sheet.table.find(data.id):
                 places, spelt = spell_rows([sheet.table.cells(data.id).values])
                 log.arrays["row"] = gather(hash_texts(spelt) * spelt.is_valid().to_numpy(zero_copy_only=False), places)
+                log.arrays["serial"] = gather(serial_numbers(spelt), places)
 
         def read_event() -> None:
             if data.time:
@@ -220,7 +231,7 @@ class Reader:
         def read_column(name: str, needs: dict[str, Need]) -> None:
             path = next(iter(needs.values())).path
             if name in self._outcomes:
-                cells = answer(name, path)
+                cells = answer(name, path, is_outcome=True)
                 log.arrays[f"number:{name}"] = to_numbers(cells, data.decimal) if cells else np.full(size, np.nan)
                 return
             found = sheet.find(name, path)
@@ -228,11 +239,11 @@ class Reader:
                 sheet.type(found.cells, name)
             for role in {self.facts.role(name, role) for role in needs}:
                 read = partial(convert, role, name, found)
-                store(
-                    f"{role}:{name}",
-                    read() if role == "number" else recalled(role + name, found.cells.values, read),
-                    found.side,
-                )
+                if role == "id" and name in earlier:
+                    values = recalled(role + name, found.cells.values, read, limit=len(earlier[name]))
+                else:
+                    values = read()
+                store(f"{role}:{name}", values, found.side)
 
         def convert(role: str, name: str, found: Found) -> Array:
             if role == "id":

@@ -74,7 +74,9 @@ def _read_frame(frame: Any, what: str, choose: Choose) -> Table:
     if isinstance(frame, pd.DataFrame):
         names = [str(name) for name in frame.columns]
         columns = dict(zip(names, (column for _, column in frame.items()), strict=True))
-        return Table(what, names, pa.table({name: _as_arrow(columns[name]) for name in choose(names)}))
+        return Table(
+            what, names, pa.table({name: _as_arrow(columns[name]) for name in choose(names)}), index=frame.index
+        )
     if is_frame(frame):
         arrow = pa.table(frame)
         return Table(what, arrow.column_names, arrow.select(choose(arrow.column_names)))

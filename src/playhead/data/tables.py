@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache, cached_property
+from typing import Any
 
 import pyarrow as pa
 
@@ -36,6 +37,8 @@ class Table:
     arrow: pa.Table
     lines: Callable[[int], str] | None = None
     """Names the file and line of a row, where that is more than its number."""
+    index: Any = None
+    """That of a pandas frame, which results for its rows keep."""
 
     def __len__(self) -> int:
         return self.arrow.num_rows

@@ -14,12 +14,23 @@ from playhead.base.errors import InputError
 from playhead.base.files import PathLike, atomic
 from playhead.data.sources import files_of
 
+RUN_PARTS = {
+    "run.json", "contents.json", "config.yaml", "metrics.json", "history", "models",
+    "validation.parquet", "predictions.parquet", "test.parquet", "answers.parquet",
+}  # fmt: skip
+"""The names in a run's folder that belong to the run. Whatever else is there is the user's."""
+NUMBER = r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?"
 
-def refuse_to_overwrite(out: PathLike, inputs: Iterable[Any]) -> None:
-    """`out` must be none of the files that the work reads, and no folder that holds one."""
+
+def refuse_to_overwrite(out: PathLike, inputs: Iterable[Any] = ()) -> None:
+    """`out` must be none of the files that the work reads, no folder that holds one, and no part of any run."""
+    path = Path(out).resolve()
     files = (file for source in inputs if isinstance(source, str | Path) for file in files_of(Path(source)))
-    if any(file.resolve().is_relative_to(Path(out).resolve()) for file in files):
+    if any(file.resolve().is_relative_to(path) for file in files):
         raise InputError(f"{out} is, or holds, an input of this command. Choose another --out.")
+    for part in (path, *path.parents):
+        if part.name.lower() in RUN_PARTS and (part.parent / "run.json").is_file():
+            raise InputError(f"{out} is a part of the run {part.parent}, which would break. Choose another --out.")
 
 
 def check_writable(out: PathLike, inputs: Iterable[Any] = ()) -> None:
@@ -54,8 +65,8 @@ def _write_csv(frames: Iterator[pd.DataFrame], path: Path) -> None:
     with path.open("wb") as file:
         for frame in frames:
             if not file.tell():
-                frame.head(0).rename(columns=_inert).to_csv(file, index=False, lineterminator="\n")
-            texts = {name: frame[name].map(_inert) for name in frame.select_dtypes(exclude="number")}
+                frame.head(0).rename(columns=as_inert_text).to_csv(file, index=False, lineterminator="\n")
+            texts = {name: frame[name].map(as_inert_text) for name in frame.select_dtypes(exclude="number")}
             if texts or frame.shape[1] < 2:
                 frame.assign(**texts).to_csv(file, header=False, index=False, lineterminator="\n")
             else:  # Arrow is ten times as fast, but quotes every text, and gives a lone blank no line of its own
@@ -63,6 +74,7 @@ def _write_csv(frames: Iterator[pd.DataFrame], path: Path) -> None:
                 arrow_csv.write_csv(arrow, file, arrow_csv.WriteOptions(include_header=False))
 
 
-def _inert(cell: Any) -> Any:
-    is_formula = isinstance(cell, str) and re.match(r"\s*(=|[+@-].*[(|!])", cell, re.DOTALL)
+def as_inert_text(cell: Any) -> Any:
+    """With a leading apostrophe if a spreadsheet would run it as a formula. A signed number is no formula."""
+    is_formula = isinstance(cell, str) and re.match(r"\s*[=+@-]", cell) and not re.fullmatch(NUMBER, cell)
     return f"'{cell}" if is_formula else cell

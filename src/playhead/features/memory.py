@@ -2,7 +2,7 @@
 
 import functools
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -20,6 +20,19 @@ from playhead.history.timeline import Timeline
 PAGE_BITS = 12
 
 
+class Undo(NamedTuple):
+    """What a memory was like before a sweep."""
+
+    floor: int
+    pair_counts: dict[Key, int]
+    lines: list[tuple[Array, Array]]
+    """For each state in turn, the codes that the sweep could change, and their lines."""
+
+    @property
+    def nbytes(self) -> int:
+        return sum(codes.nbytes + lines.nbytes for codes, lines in self.lines)
+
+
 class Memory:
     """Sweeps must run on one thread, since a state is known by the order in which it is asked for."""
 
@@ -34,19 +47,29 @@ class Memory:
 
     def read(self, timeline: Timeline) -> Features:
         """The features of the timeline's rows to predict. The states are left as they were."""
-        sizes, scene = {key: pairs.size for key, pairs in self.pairs.items()}, WarmScene(self, timeline, undoes=True)
+        undo = self._new_undo()
         try:
-            return self._sweep(scene)
+            return self._sweep(WarmScene(self, timeline, undo))
         finally:
-            for state, codes, lines in scene.touched:
-                _put_lines(state, codes, lines)
-            for key, size in sizes.items():
-                self.pairs[key].forget(size)
+            self.take_back(undo)
 
-    def advance(self, timeline: Timeline) -> None:
-        """Fold in, for good, all that the timeline's one row to predict sees."""
-        self._sweep(WarmScene(self, timeline))
+    def advance(self, timeline: Timeline, undoable: bool = False) -> Undo | None:
+        """Fold in all that the timeline's one row to predict sees. If that is `undoable`, return how to undo it."""
+        undo = self._new_undo() if undoable else None
+        self._sweep(WarmScene(self, timeline, undo))
         self.floor = int(timeline.ticks.events[timeline.places[-1]])
+        return undo
+
+    def take_back(self, undo: Undo) -> None:
+        """Undo the latest sweep that still stands."""
+        for state, (codes, lines) in zip(self.states, undo.lines, strict=False):
+            _put_lines(state, codes, lines)
+        for key, size in undo.pair_counts.items():
+            self.pairs[key].forget(size)
+        self.floor = undo.floor
+
+    def _new_undo(self) -> Undo:
+        return Undo(self.floor, {key: pairs.size for key, pairs in self.pairs.items()}, [])
 
     def _sweep(self, scene: Scene) -> Features:
         self._layout = self._layout or Layout.of(scene)
@@ -56,10 +79,11 @@ class Memory:
 class WarmScene(Scene):
     """One whose states, and whose numbers for keys, are those of the memory."""
 
-    def __init__(self, memory: Memory, timeline: Timeline, undoes: bool = False) -> None:
+    def __init__(self, memory: Memory, timeline: Timeline, undo: Undo | None = None) -> None:
         super().__init__(memory.plan, timeline, memory.learnt)
-        self.memory, self.undoes, self.asked = memory, undoes, 0
-        self.touched: list[tuple[Array, Array, Array]] = []
+        self.memory = memory
+        self.undo = undo
+        self.asked = 0
 
     def key(self, key: Key) -> Ids:
         if len(key) < 2:
@@ -86,8 +110,9 @@ class WarmScene(Scene):
             states.append(np.zeros((0, len(start)), dtype))
         state = states[number] = with_room(states[number], ids.size, start)
         self.asked += 1
-        if self.undoes:
-            self.touched.append((state, codes := ids.codes.ravel(), state.take(codes, axis=0)))
+        if self.undo is not None:
+            codes = ids.codes.ravel()
+            self.undo.lines.append((codes, state.take(codes, axis=0)))
         return state
 
     def sweeps(self, wanted: Array, live: bool, within: Array | None) -> list[Sweep]:

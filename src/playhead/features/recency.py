@@ -49,7 +49,10 @@ def _last(steps: Array, keys: Array, values: Array, state: Array, out: Array) ->
 
 @GENERATORS.register
 class Since(Statistic):
-    """Seconds since the key's first visible row (`since_first`) and since each of its last `n` (`since_1`, ...)."""
+    """Seconds since the key's earliest visible row (`since_first`) and since each of its latest `n` (`since_1`, ...).
+
+    On the order clock, or with `together`, a visible row can be dated after this one. Its gap is 0.
+    """
 
     kind: str = "since"
     n: int = Field(1, ge=1, le=100)
@@ -66,22 +69,29 @@ class Since(Statistic):
 
 @kernel
 def _since(steps: Array, keys: Array, times: Array, state: Array, out: Array) -> None:
-    i, count = 0, len(out)  # a key's state: its first time, its last times, and in column `count` how many it has had
+    # A key's state is its earliest time, then its latest times from the latest back, then how many rows it has had.
+    earliest = 0
+    seen = len(out)
+    read = 0
     for j, step in enumerate(steps):
         prefetch_key(state, keys, steps, j)
         row = max(step, ~step)
         key = keys[row]
+        time = times[row]
         if step >= 0:
-            for back in range(count - 1, 1, -1):
-                state[key, back] = state[key, back - 1]
-            state[key, 1] = times[row]
-            if state[key, count] == 0:
-                state[key, 0] = times[row]
-            state[key, count] += 1
+            if state[key, seen] == 0 or time < state[key, earliest]:
+                state[key, earliest] = time
+            for back in range(1, seen):  # an insertion sort, since rows may enter out of the order of time
+                if back > state[key, seen] or time > state[key, back]:
+                    displaced = state[key, back]
+                    state[key, back] = time
+                    time = displaced
+            state[key, seen] += 1
         else:
-            for back in range(count):
-                out[back, i] = (times[row] - state[key, back]) / SECOND if state[key, count] >= max(back, 1) else np.nan
-            i += 1
+            for back in range(seen):
+                is_known = state[key, seen] >= max(back, 1)
+                out[back, read] = max(time - state[key, back], 0) / SECOND if is_known else np.nan
+            read += 1
 
 
 @GENERATORS.register
@@ -135,8 +145,9 @@ def _session_events(steps: Array, keys: Array, times: Array, gap: int, state: Ar
     i = 0
     for step in steps:
         row = max(step, ~step)
-        key, now = keys[row], times[row]
+        key = keys[row]
         position, start, number = state[key, 0], state[key, 1], state[key, 2]
+        now = max(times[row], state[key, 3]) if position else times[row]  # a session's time never runs backwards
         if position == 0 or now - state[key, 3] > gap:
             position, start, number = 0, now, number + (position > 0)
         if step >= 0:
@@ -159,7 +170,9 @@ def _session_values(
         if times[row] - latest[key, 0] > gap:
             count = total = streak = 0.0
         if step >= 0:
-            state[key, 0], state[key, 1], latest[key, 0] = count + 1, total + values[row], times[row]
+            latest[key, 0] = max(times[row], latest[key, 0]) if count else times[row]
+            state[key, 0] = count + 1
+            state[key, 1] = total + values[row]
             state[key, 2] = max(streak, 0) + 1 if is_high[row] else min(streak, 0) - 1
         else:
             out[3, i], out[4, i] = total / count, streak

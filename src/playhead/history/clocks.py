@@ -66,6 +66,10 @@ class Clock(Settings):
         """One of the blocks' edges, for a log that ends at `last`."""
         return last
 
+    def last_position(self, log: Log) -> int:
+        """The position of the log's end, from which blocks are counted."""
+        return log.end.when
+
     def position(self, log: Log) -> Array:
         """What makes one row later than another, when a user's rounds are counted or the log is cut."""
         return log.when
@@ -153,6 +157,9 @@ class Order(_Flowing):
     def block(self) -> int | None:
         return self.refresh
 
+    def last_position(self, log: Log) -> int:
+        return log.end.place
+
     def position(self, log: Log) -> Array:
         return self._spans(log, log.places).events
 
@@ -193,14 +200,14 @@ class Peel(Clock):
 
 @CLOCKS.register
 class Folds(Clock):
-    """A row sees the other folds. Its fold follows from its user, item and time, never from its label."""
+    """A row sees the other folds. Its fold follows from its user, item and time, so copies of a row share one."""
 
     kind: str = "folds"
     n: int = Field(20, ge=2, le=100)
     has_order: ClassVar[bool] = False
 
     def ticks(self, log: Log) -> Ticks:
-        ticks = (uniform(log.identity(), "folds") * self.n).astype(np.int64)
+        ticks = (uniform(log.draws(), "folds") * self.n).astype(np.int64)
         return Ticks(ticks, ticks)
 
     def _replay(self, rows: Log) -> Ticks:

@@ -1,7 +1,7 @@
 """What gradient-boosted trees share, whatever the library: how many to grow, and how to explain them."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,7 @@ from playhead.base.arrays import Array, Arrays, rows_where
 from playhead.base.work import progress, threads
 from playhead.features.table import Features
 from playhead.models.model import Examples, Model, sigmoid, through
+from playhead.validation.metrics import TWEEDIE_POWER
 
 MOST_TREES, UNSTOPPED_TREES, PATIENCE, FEWEST_STOPPING_ROWS = 3000, 100, 40, 100
 WATCHED_ROWS = 2000
@@ -79,6 +80,23 @@ class Booster(Model):
     def main_name(self, name: str) -> str:
         raise NotImplementedError
 
+    def uses_tweedie(self, examples: Examples) -> bool:
+        """It does on skewed amounts, unless `params` names an objective."""
+        return examples.is_skewed and self.predicts_the_mean()
+
+    def curvature(self, examples: Examples) -> float:
+        """A typical row's second derivative. Penalties are scaled by it, so that the amounts' unit does not matter."""
+        if not self.uses_tweedie(examples):
+            return 1.0
+        return float(np.maximum(examples.labels, 0).mean() ** (2 - TWEEDIE_POWER))
+
+    def prepared(self, examples: Examples) -> Examples:
+        """Tweedie's loss takes no negative amounts. The ensemble corrects the mean for them afterwards."""
+        return replace(examples, labels=np.maximum(examples.labels, 0)) if self.uses_tweedie(examples) else examples
+
+    def predicts_the_mean(self) -> bool:
+        return self.params.keys().isdisjoint(("objective", "objective_type", "app", "application", "loss"))
+
     def contributions(self, loaded: Any, features: Features) -> Array:
         """The library's own SHAP values, with the bias last."""
         raise NotImplementedError
@@ -103,6 +121,7 @@ class Booster(Model):
         return {self.main_name(name): value for name, value in given.items()}
 
     def fit(self, examples: Examples) -> Arrays:
+        examples = self.prepared(examples)
         labels = examples.labels
         trees = self.planned(len(labels), examples.validated)
         marked = np.zeros(len(labels), bool) if trees else examples.stopping()

@@ -13,6 +13,7 @@ from playhead.base.work import threads
 from playhead.features.table import Features
 from playhead.models.boosters import Booster, Growth, Rows, threads_for
 from playhead.models.model import MODELS, Examples
+from playhead.validation.metrics import TWEEDIE_POWER
 
 
 @MODELS.register
@@ -22,12 +23,14 @@ class LightGBM(Booster):
     kind: str = "lightgbm"
 
     def defaults(self, examples: Examples, rows: int) -> dict[str, Any]:
-        return {
-            "objective": "binary" if examples.is_classification else "regression",
+        objective: dict[str, Any] = {"objective": "binary" if examples.is_classification else "regression"}
+        if self.uses_tweedie(examples):
+            objective = {"objective": "tweedie", "tweedie_variance_power": TWEEDIE_POWER}
+        return objective | {
             "learning_rate": 0.05 if rows < 500_000 else 0.1,
             "num_leaves": 31,
             "min_data_in_leaf": min(100, rows // 50 + 1),
-            "lambda_l2": min(20, rows / 100),
+            "lambda_l2": min(20, rows / 100) * self.curvature(examples),
             "bagging_fraction": 0.8 if rows > 100 else 1.0,
             "bagging_freq": 1,
             "feature_fraction": 0.5 if len(examples.features.columns) > 10 else 1.0,

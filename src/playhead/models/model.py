@@ -26,6 +26,8 @@ class Examples:
     """Marks a part of these rows, shaped like the validation rows, that a model may keep aside to know when to stop."""
     validated: Arrays | None = None
     """In the refit, what the validated model learnt."""
+    is_skewed: bool = False
+    """Whether the labels are amounts with a long upper tail, which call for a loss with a log link."""
 
 
 class Model(Settings):
@@ -54,6 +56,10 @@ class Model(Settings):
 
     def fit(self, examples: Examples) -> Arrays:
         raise NotImplementedError
+
+    def predicts_the_mean(self) -> bool:
+        """Whether its predictions should average what the labels do. On rare or skewed targets they are made to."""
+        return True
 
     def load(self, fitted: Arrays) -> Any:
         """What `predict` and `explain` are given: whatever is slow to build from the arrays is built here, once."""

@@ -11,10 +11,12 @@ from threadpoolctl import threadpool_limits
 from playhead.base.arrays import Array, Arrays, kernel
 from playhead.base.settings import as_list
 from playhead.base.work import in_parallel, progress
+from playhead.data.labels import RARE
 from playhead.features.table import Features
 from playhead.models.model import MODELS, Examples, Model, sigmoid, through
 
 KNOTS, BATCH, CHUNK = 17, 256, 16_384
+SKEWED_PENALTY = 100
 
 
 @MODELS.register
@@ -22,13 +24,14 @@ class Net(Model):
     """The mean of `nets` multilayer perceptrons (scikit-learn's), each with the given `layers`.
 
     A dense feature goes in as a normal score, by its quantiles, and one more input marks where it is missing. Each
-    net is the average of its weights over the second half of training, which needs no stopping rule.
+    net is the average of its weights over the second half of training, which needs no stopping rule. On skewed amounts
+    it has the Poisson loss and a log link, and 100 times the penalty `l2`, or it would learn the largest by heart.
     """
 
     kind: str = "net"
     layers: Annotated[tuple[Annotated[int, Field(ge=1, le=4096)], ...], BeforeValidator(as_list)] = (64, 32)
     epochs: int | None = Field(None, ge=1)
-    """By default from 2 to 100: for 30,000 rows 10, or 20 in a regression, and fewer for more rows."""
+    """By default from 2 to 100: for 30,000 rows 10, or 20 under squared error, and fewer for more rows."""
     step: float = Field(0.002, gt=0, le=1)
     l2: float = Field(0.03, ge=0)
     nets: int = Field(2, ge=1)
@@ -38,9 +41,13 @@ class Net(Model):
 
         labels, features = examples.labels, examples.features
         mean, scale = (0.0, 1.0) if examples.is_classification else (labels.mean(), labels.std() or 1.0)
+        if examples.is_skewed:
+            labels = np.maximum(labels, 0)
+            mean, scale = 0.0, labels.mean()
         fitted = _fit_inputs(features) | {
             "scale": np.array([mean, scale]),
             "is_logistic": np.array(examples.is_classification),
+            "is_logarithmic": np.array(examples.is_skewed),
         }
         inputs, targets = _inputs(fitted, features), ((labels - mean) / scale).astype(np.float32)
         with progress(self.name or self.kind, None) as step, threadpool_limits(1):  # the same result on any machine
@@ -59,7 +66,12 @@ class Net(Model):
             learning_rate_init=self.step, random_state=int(random.integers(2**31)),
         )  # fmt: skip
         classes = {"classes": [0, 1]} if examples.is_classification else {}
-        epochs = self.epochs or int(np.clip(round((10 if classes else 20) * (30_000 / len(labels)) ** 0.4), 2, 100))
+        if examples.is_skewed:
+            net.set_params(loss="poisson", alpha=SKEWED_PENALTY * self.l2)
+        if examples.is_skewed or (classes and labels.mean() < RARE):
+            _start_at_the_mean(net, inputs, labels, classes)
+        usual = 10 if classes or examples.is_skewed else 20
+        epochs = self.epochs or int(np.clip(round(usual * (30_000 / len(labels)) ** 0.4), 2, 100))
         chunks = [
             c for _ in range(epochs) for c in np.array_split(random.permutation(len(labels)), len(labels) // CHUNK + 1)
         ]
@@ -101,7 +113,17 @@ class Net(Model):
         return through(partial(_link, loaded), parts)
 
 
+def _start_at_the_mean(net: Any, inputs: Array, labels: Array, classes: dict[str, Any]) -> None:
+    """Otherwise the first steps would bend every weight just to find the level, and overshoot it."""
+    net.partial_fit(inputs[:BATCH], labels[:BATCH], **classes)  # which makes the weights
+    mean = labels.mean()
+    net.coefs_[-1][:] = 0
+    net.intercepts_[-1][:] = np.log(mean / (1 - mean) if classes else mean)
+
+
 def _link(fitted: Arrays, sums: Array) -> Array:
+    if fitted.get("is_logarithmic", False):
+        sums = np.exp(sums)
     return sigmoid(sums) if fitted["is_logistic"] else fitted["scale"][0] + fitted["scale"][1] * sums
 
 

@@ -16,6 +16,7 @@ from playhead.base.work import threads
 from playhead.features.table import Features
 from playhead.models.boosters import Booster, Growth, Rows, threads_for
 from playhead.models.model import MODELS, Examples
+from playhead.validation.metrics import TWEEDIE_POWER
 
 
 @MODELS.register
@@ -31,13 +32,18 @@ class XGBoost(Booster):
     def defaults(self, examples: Examples, rows: int) -> dict[str, Any]:
         objective = "binary:logistic" if examples.is_classification else "reg:squarederror"
         common = {"objective": objective, "seed": examples.seed, "nthread": threads_for(examples.features)}
+        if self.uses_tweedie(examples):
+            common |= {"objective": "reg:tweedie", "tweedie_variance_power": TWEEDIE_POWER}
         if self.params.get("booster") == "gblinear":
             return common
+        fewest_rows = min(5 if examples.is_classification else 20, rows / 400)
+        if self.uses_tweedie(examples):  # a leaf's mean of skewed amounts is very noisy
+            fewest_rows = min(200, rows / 50)
         return common | {
             "eta": 0.06 if rows < 500_000 else 0.12,
             "max_depth": 6,
-            "min_child_weight": min(5 if examples.is_classification else 20, rows / 400),
-            "lambda": min(20, rows / 100),
+            "min_child_weight": fewest_rows * self.curvature(examples),
+            "lambda": min(20, rows / 100) * self.curvature(examples),
             "subsample": 0.8,
             "colsample_bytree": 0.6 if len(examples.features.columns) > 10 else 1.0,
             "max_bin": 64,

@@ -13,6 +13,7 @@ from playhead.history.rounds import count_rounds
 from playhead.pipelines.history import History
 
 NOTHING_LEFT = "validation: it leaves no labelled row to train on. Hold out less, say {kind: random}."
+NOTHING_KNOWN = "validation: with clock.delay, no training label is known when it begins. Hold out less, or add rows."
 Latest = Callable[[int], int]
 """The position of the n-th latest row."""
 
@@ -38,7 +39,7 @@ def choose(history: History, latest: Latest) -> tuple[list[Array], list[Check]]:
     """As `training_rows`, for all the rows of some users."""
     config, log, clock = history.config, history.log, history.config.the_clock
     matching, position = clock.matching(log), clock.position(log)
-    usable = matching & ~np.isnan(log.target)
+    usable = matching & log.is_labelled
     rounds = count_rounds(log.users.codes, position, matching) if any(m.window for m in config.models) else position
 
     def limits(i: int) -> Iterator[tuple[Array, str]]:
@@ -55,10 +56,13 @@ def choose(history: History, latest: Latest) -> tuple[list[Array], list[Check]]:
         if model.negatives < 1:
             if not log.is_classification:
                 raise InputError(f"models[{i}].negatives: needs a 0/1 target.")
-            is_drawn = uniform(log.identity(), f"keep {i}") < model.negatives
+            is_drawn = uniform(log.draws(), f"keep {i}") < model.negatives
             yield (log.target > 0) | is_drawn, "negatives: no row is left"
 
     chosen, checks = [], [Check(bool(usable.any()), NOTHING_LEFT)]
+    if history.label_deadline is not None:
+        usable &= history.ticks.labels < history.label_deadline
+        checks.append(Check(bool(usable.any()), NOTHING_KNOWN))
     for i in range(len(config.models)):
         rows = usable
         for allowed, problem in limits(i):

@@ -1,6 +1,7 @@
 """`score` and `leaderboard`."""
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -9,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from playhead.base.errors import InputError, nearest
+from playhead.base.files import locked
 from playhead.base.settings import as_list
 from playhead.base.work import logger
 from playhead.data.ids import spell, uniform
@@ -16,6 +18,9 @@ from playhead.data.numbers import to_labels, to_numbers
 from playhead.data.settings import is_frame
 from playhead.data.sources import read_table
 from playhead.data.tables import Table
+from playhead.data.writing import as_inert_text
+from playhead.features.table import Features
+from playhead.pipelines.doubts import changed_gaps
 from playhead.pipelines.run import Run
 from playhead.pipelines.store import Folder, RunLike, load, results_of, save_scores
 from playhead.reporting.board import board
@@ -32,24 +37,34 @@ def score(run: RunLike, answers: Any, *, allow_plugins: bool = False) -> dict[st
     `answers` has the labels of the run's test rows, by `id` or else in their order. For a run without a test file
     it has whole rows, which are predicted as the validation rows were: live, or frozen.
     """
-    results = results_of(run)
-    if results.test is None:
-        results.answers = _on(load(run, allow_plugins=allow_plugins), answers, results.config["validation"]["live"])
-    else:
-        results.answers = _answered(run, results, read_table(answers))
-    rows, metrics, metric = results.answers, results.metrics, results.metrics["metric"]
-    truth, is_classification = truth_in(rows), METRICS[metric].for_classification
+    path = run.path if isinstance(run, Run) else Path(run)
+    with locked(path) if path else nullcontext():
+        results = results_of(run)
+        if results.test is None:
+            live = results.config["validation"]["live"]
+            add_test_scores(results, predicted(load(run, allow_plugins=allow_plugins), answers, live)[0])
+        else:
+            add_test_scores(results, answered(run, results, read_table(answers)))
+        if path:
+            save_scores(results, path)
+    return results.metrics
+
+
+def add_test_scores(results: Results, rows: pd.DataFrame) -> None:
+    """`rows` have labels and predictions. They replace any that the results had."""
+    results.answers = rows
+    metrics = results.metrics
+    metric = metrics["metric"]
+    truth = truth_in(rows)
+    is_classification = METRICS[metric].for_classification
     metrics["scores"]["test"] = scores(truth, rows["prediction"].to_numpy(), is_classification)
     metrics["constant"]["test"] = scores(truth, np.full(len(rows), metrics["mean_label"]), is_classification)
     for name, parts in metrics["models"].items():
         parts["test"] = scores(truth, rows[MEMBER + name].to_numpy(), is_classification)
     margin = interval(metric, truth, rows["prediction"].to_numpy()).margin
-    metrics.update(
-        test=metrics["scores"]["test"][metric], test_margin=margin if np.isfinite(margin) else None, test_rows=len(rows)
-    )
-    if path := run.path if isinstance(run, Run) else Path(run):
-        save_scores(results, path)
-    return metrics
+    metrics["test"] = metrics["scores"]["test"][metric]
+    metrics["test_margin"] = margin if np.isfinite(margin) else None
+    metrics["test_rows"] = len(rows)
 
 
 def leaderboard(
@@ -69,9 +84,9 @@ def leaderboard(
     for number, (run, entry) in enumerate(zip(own, entries, strict=True), 1):
         entry.name = f"run {number}" if entry.name == "unsaved" else entry.name
         if on is not None:
-            entry.answers = _on(load(run, allow_plugins=allow_plugins), on, live)
+            entry.answers = predicted(load(run, allow_plugins=allow_plugins), on, live)[0]
         elif answers is not None:
-            entry.answers = _answered(run, entry, answers := read_table(answers))
+            entry.answers = answered(run, entry, answers := read_table(answers))
         if metric and metric not in (suitable := metrics_for(METRICS[entry.metrics["metric"]].for_classification)):
             raise InputError(f"--metric: {metric!r} does not suit {entry.name}. {nearest(metric, suitable)}")
     by = by or ("test" if foreign or on is not None else "validation")
@@ -89,14 +104,19 @@ def is_run(given: Any) -> bool:
     return isinstance(given, Run) or not (is_frame(given) or Path(given).is_file())
 
 
-def _on(run: Run, rows: Any, live: bool) -> pd.DataFrame:
+def predicted(run: Run, rows: Any, live: bool) -> tuple[pd.DataFrame, Features]:
+    """Whole labelled rows with the run's predictions for them; and their features."""
     table, later, features = run.features(rows, live)
     labelled = later if live else run.reader.later_log(table, run.log, "required")
     logger.info("%s is predicted %s.", table.source, "live, as by replay" if live else "frozen, as by predict")
-    return _labelled(run.scored(table, labelled, *run.estimate(features)), table, np.arange(len(table)))
+    for doubt in changed_gaps(run.record, run.log, later, outcomes=live):
+        logger.warning("%s", doubt)
+    scored = run.scored(table, labelled, *run.estimate(features))
+    return _labelled(scored, table, np.arange(len(table))), features
 
 
-def _answered(run: RunLike, results: Results, table: Table) -> pd.DataFrame:
+def answered(run: RunLike, results: Results, table: Table) -> pd.DataFrame:
+    """The predictions for the run's test file, with their labels from the table."""
     if results.test is None:
         raise InputError(f"{results.name} has no test file. To score it on a file of labelled rows, use --on FILE.")
     data, places = results.config["data"], _places(table, results.config["data"]["id"], results.test)
@@ -126,12 +146,13 @@ def _places(table: Table, name: str | None, rows: pd.DataFrame, size: int | None
     """For each of `rows`, its row in the table, or -1."""
     if name and "id" in rows and table.find(name):
         cells = table.cells(name)
-        ids = pd.Index(spell(cells.values).to_pandas())
+        ids = pd.Index(spell(cells.values).to_pandas().map(as_inert_text))  # as a CSV file of predictions has them
+        own = rows["id"].map(as_inert_text)
         if ids.has_duplicates:
             raise cells.error(int(ids.duplicated().argmax()), "which an earlier row has too. Give each id once.")
-        if size is None and (strangers := ~ids.isin(rows["id"])).any():
+        if size is None and (strangers := ~ids.isin(own)).any():
             raise cells.error(int(strangers.argmax()), "which no test row of the run has. Are these its answers?")
-        return ids.get_indexer(rows["id"])
+        return ids.get_indexer(own)
     if len(table) != (size or len(rows)):
         raise InputError(
             f"{table.source} has {len(table):,} rows, and the test file {size or len(rows):,}. Give both an id column."
@@ -147,6 +168,6 @@ def _foreign(source: Any, like: Results) -> Results:
     predictions = np.append(to_numbers(table.cells(table.find(data["target"]) or table.names[-1])), np.nan)[places]
     if missing := np.isnan(predictions).sum():
         raise InputError(f"{table.source} has no prediction for {missing:,} of the test rows.")
-    kept: Sequence[str] = ["user", "label", "weight", "public"]
+    kept: Sequence[str] = ["user", "label", "weight", "period", "public"]
     answers = rows[kept].assign(prediction=predictions)
     return Results(table.source, {}, {"metric": like.metrics["metric"]}, {}, answers[:0], answers=answers)

@@ -9,6 +9,7 @@ import pandas as pd
 from playhead.base.arrays import Array
 from playhead.base.errors import InputError
 from playhead.features.table import Features
+from playhead.models import Model
 from playhead.pipelines.ensemble import Ensemble
 from playhead.pipelines.run import Run
 
@@ -17,9 +18,9 @@ def explain(run: Run, row: Any) -> pd.DataFrame:
     features = run.features(row)[2]
     if len(features) != 1:
         raise InputError(f"explain takes one row, and was given {len(features)}.")
-    names, parts = described(run, features), np.nan_to_num(contributions(run.final, features)[:, 0])
-    parts = blend_weights(run) @ parts
-    values = np.append(features.array()[0], [np.nan] * len(features.ids))
+    names = described(run, features)
+    parts = blend_weights(run) @ contributions(run.final, features, run.metrics["mean_label"])[:, 0]
+    values = np.append(features.array()[0], [np.nan] * (len(names) - len(features.all)))
     frame = names.assign(value=values, contribution=parts[:-1]).query("contribution != 0")
     frame = frame.sort_values("contribution", key=np.abs, ascending=False)[["feature", "value", "contribution"]]
     rest = {"(baseline)": parts[-1], "(other steps)": run.estimate(features)[1][0] - parts.sum()}
@@ -32,10 +33,14 @@ def blend_weights(run: Run) -> Array:
 
 
 def described(run: Run, features: Features) -> pd.DataFrame:
-    """A line for each feature, then for the user and the item, whose factors a model may hold itself."""
+    """A line for each feature; for the user and the item, whose factors a model may hold itself; and for each model.
+
+    A model's line stands for all that it adds, where it cannot say which features that comes from.
+    """
     labels = {path: generator.label for path, generator in run.config.generators().items()}
     lines = [(f.name, labels.get(f.generator, "(post)"), ",".join(f.key) or "(none)") for f in features.all]
     lines += [(f"factors({name})", "(model)", name) for name in features.ids]
+    lines += [(f"(model {name}, not explained)",) * 3 for name in run.config.model_names]
     return pd.DataFrame(lines, columns=["feature", "generator", "key"])
 
 
@@ -49,7 +54,11 @@ def used_by(ensemble: Ensemble, i: int, features: Features, names: pd.DataFrame)
     """For model i, or with -1 for any."""
     used, models = np.zeros(len(names), bool), ensemble.config.models
     used[_places(ensemble, i, features)] = True
-    used[len(features.all) :] = any(model.has_factors for model in (models if i < 0 else models[i : i + 1]))
+    own = range(len(models)) if i < 0 else [i]
+    first_model = len(names) - len(models)
+    used[len(features.all) : first_model] = any(models[j].has_factors for j in own)
+    for j in own:
+        used[first_model + j] = type(models[j]).explain is Model.explain
     return used
 
 
@@ -68,15 +77,27 @@ def _spread_out(
     return values
 
 
-def contributions(ensemble: Ensemble, features: Features) -> Array:
-    """Models × rows × (features, ids, baseline)."""
-    models, shape = ensemble.config.models, (len(features), len(features.all) + len(features.ids) + 1)
-    return _spread_out(
-        ensemble, features, shape, lambda i: models[i].explain(ensemble.loaded[i], ensemble.own(i, features))
-    )
+def contributions(ensemble: Ensemble, features: Features, mean_label: float) -> Array:
+    """Models × rows × (the lines of `described`, then the baseline)."""
+    models = ensemble.config.models
+    width = len(features.all) + len(features.ids)
+
+    def explained(i: int) -> Array | None:
+        return models[i].explain(ensemble.loaded[i], ensemble.own(i, features))
+
+    parts = _spread_out(ensemble, features, (len(features), width + 1), explained)
+    parts = np.insert(parts, [width] * len(models), 0, axis=2)
+    for i, line in enumerate(parts):
+        if np.isnan(line[:, -1]).all():
+            line[:] = 0
+            line[:, width + i] = ensemble.member(i, features) - mean_label
+            line[:, -1] = mean_label
+    return parts
 
 
 def gains_of(ensemble: Ensemble, features: Features) -> Array:
-    models, shape = ensemble.config.models, (len(features.all) + len(features.ids),)
+    """Models × the lines of `described`. A model without trees has no gains."""
+    models = ensemble.config.models
+    shape = (len(features.all) + len(features.ids) + len(models),)
     gains = _spread_out(ensemble, features, shape, lambda i: models[i].gains(ensemble.loaded[i]))
     return gains / np.maximum(gains.sum(axis=1, keepdims=True), 1e-30)

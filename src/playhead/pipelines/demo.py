@@ -8,7 +8,7 @@ from playhead.base.errors import InputError
 from playhead.base.files import PathLike, atomic, refuse_to_replace
 from playhead.base.work import require_memory
 from playhead.data.simulator import simulate_log
-from playhead.data.writing import write_table
+from playhead.data.writing import refuse_to_overwrite, write_table
 from playhead.validation.metrics import METRICS, Truth
 
 FILES = ("train.csv", "test.csv", "answers.csv", "config.yaml")
@@ -48,6 +48,7 @@ def simulate(rows: int, out: PathLike, *, seed: int = 0, force: bool = False) ->
     require_memory(200 * rows, f"{rows:,} simulated rows", "Ask for fewer.")
     for name in FILES:
         refuse_to_replace(Path(out) / name, force)
+        refuse_to_overwrite(Path(out) / name)
     simulation = simulate_log(rows, seed)
     for name, frame in zip(FILES, (simulation.train, simulation.test, simulation.answers), strict=False):
         write_table(frame, Path(out) / name)

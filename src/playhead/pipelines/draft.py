@@ -8,7 +8,7 @@ from typing import Any
 from ruamel.yaml import YAML
 
 WIDTH = 118
-SECTIONS = ("data", "clock", "validation", "features", "models", "blend", "post")
+SECTIONS = ("data", "clock", "validation", "features", "models", "blend", "post", "metric")
 
 
 @dataclass

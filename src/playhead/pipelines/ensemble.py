@@ -13,6 +13,7 @@ from playhead.base.work import Stopwatch
 from playhead.features.table import Features
 from playhead.models import Examples, Model
 from playhead.models.blends import apply_blend
+from playhead.models.calibration import corrected, with_correction, with_odds_times
 from playhead.models.post import Steps
 from playhead.pipelines.choice import stopping_rows
 from playhead.pipelines.config import Config
@@ -31,6 +32,8 @@ class Lesson:
     rows: Array
     chosen: list[Array]
     """For each model, which rows of the history it trains on. All are among `rows`."""
+    is_skewed: bool
+    """Judged on the rows that validation leaves, so that the refit has the loss that was validated."""
 
     def fit(self, i: int, validated: Arrays | None = None) -> Arrays:
         config, log = self.history.config, self.history.log
@@ -44,9 +47,11 @@ class Lesson:
             config.seed + i,
             partial(stopping_rows, self.history, own),
             validated,
+            self.is_skewed,
         )
         require_features(model, examples)
-        return model.fit(examples)
+        mean = float(np.average(examples.labels, weights=examples.weights))
+        return with_correction(model, model.fit(examples), examples, mean)
 
 
 def require_features(model: Model, examples: Examples) -> None:
@@ -85,8 +90,9 @@ class Ensemble:
     def member(self, i: int, features: Features) -> Array:
         model = self.config.models[i]
         line = model.predict(self.loaded[i], self.own(i, features)).astype(np.float64)
+        line = corrected(self.fitted[i], line)
         if model.negatives < 1:  # the odds were 1 / negatives times too high
-            line = line * model.negatives / (line * model.negatives + 1 - line)
+            line = with_odds_times(line, model.negatives)
         if not np.isfinite(line).all():
             raise InputError(
                 f"models[{i}]: some predictions are not finite. Check its settings, and the features' scale."

@@ -81,7 +81,9 @@ class Splitter:
         return self.validation.get("periods", 1) if isinstance(self.validation, Mapping) else 1
 
     def split(self, X: Any, y: Any = None, groups: Any = None) -> Iterator[tuple[Array, Array]]:
-        history = _read(X, None, self.data, features=[], clock=self.clock, validation=self.validation)[0]
+        table = read_table(X, what="X")
+        labels = np.zeros(len(table))  # every row is there to be scored
+        history = _read(table, labels, self.data, features=[], clock=self.clock, validation=self.validation)[0]
         clock, validation, rows = history.config.the_clock, history.config.the_validation, np.arange(len(history.log))
         for _ in range(self.get_n_splits()):
             log = history.log.take(rows)

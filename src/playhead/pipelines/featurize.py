@@ -44,11 +44,15 @@ def featurize(
         if cluster is not None:
             from playhead.pipelines.cluster.featurize import featurize_on
 
-            return featurize_on(cluster, config, out, wants_test, stage)
-        frame = _features(config, wants_test, stage).frame()
-    if out is not None:
-        with stage("writing"):
-            write_table(frame, out)
+            frame = featurize_on(cluster, config, out, wants_test, stage)
+        else:
+            frame = _features(config, wants_test, stage).frame()
+            if out is not None:
+                with stage("writing"):
+                    write_table(frame, out)
+    rows = config.data.test if wants_test else config.data.train
+    if isinstance(rows, pd.DataFrame) and isinstance(frame, pd.DataFrame):
+        frame.index = rows.index
     return frame
 
 
@@ -62,7 +66,7 @@ def _features(config: Config, wants_test: bool, stage: Stopwatch) -> Features:
         if wants_test:
             learnt = engine.fit(plan, history.timeline()) if plan.learners else Learnt()
             return history.features(learnt, reader.later_log(reader.table(config.data.test), history.log))
-        timeline = Timeline.of(config.the_clock, history.log, history.ticks, by_content=plan.minds_ties(history.log))
+        timeline = Timeline.of(config.the_clock, history.log, history.ticks, orders_ties=plan.minds_ties(history.log))
         del history
         scene = Scene(plan, timeline, engine.fit(plan, timeline))
         return engine.compute(scene, timeline.places, layout=replace(engine.Layout.of(scene), has_ids=False))

@@ -6,19 +6,23 @@ from typing import Self
 import numpy as np
 import pyarrow as pa
 
-from playhead.base.arrays import Array, gather
+from playhead.base.arrays import Array, gather, rows_where
 from playhead.base.errors import InputError
+from playhead.data.labels import LabelSummary
 from playhead.data.log import Log
+from playhead.data.merge import Merged
 from playhead.data.reader import Reader
 from playhead.data.sources import read_table
 from playhead.features import engine
 from playhead.features.scene import Learnt, Scene
 from playhead.features.table import Features
 from playhead.history.clocks import Ticks
+from playhead.history.in_log import ticks_in_log
 from playhead.history.timeline import Timeline
 from playhead.pipelines.config import Config
 from playhead.pipelines.mirror import mirrored
-from playhead.validation.metrics import metrics_for
+from playhead.validation.metrics import default_metric, metrics_for
+from playhead.validation.widening import widened
 
 
 @dataclass(frozen=True)
@@ -26,6 +30,8 @@ class History:
     config: Config
     log: Log
     ticks: Ticks
+    label_deadline: int | None = None
+    """No model trains on a label that enters history at this tick or later."""
 
     @classmethod
     def of(cls, config: Config, log: Log) -> Self:
@@ -37,13 +43,34 @@ class History:
     def timeline(self, later: Log | None = None, live: bool = False, whole: Log | None = None) -> Timeline:
         """With `later` rows to predict. Blocks are counted from the end of `whole`, if this is a part of it."""
         clock = self.config.the_clock
-        added = None if later is None else (later, clock.later_ticks(whole or self.log, later, live))
-        return Timeline.of(clock, self.log, self.ticks, added)
+        if later is None:
+            return Timeline.of(clock, self.log, self.ticks)
+        ticks = clock.later_ticks(whole or self.log, later, live)
+        if not live:
+            own = ticks_in_log(clock, self.log, self.ticks.events, later)
+            ticks = ticks.map(lambda values: np.minimum(values, own))
+        return Timeline.of(clock, self.log, self.ticks, (later, ticks))
 
-    def features(self, learnt: Learnt, later: Log, live: bool = False) -> Features:
-        """The features of rows to predict, in their order."""
-        timeline = self.timeline(later, live)
-        return features_of(self.config, timeline, learnt, len(self.log) + np.arange(len(later)), live)
+    def features(self, learnt: Learnt, later: Log) -> Features:
+        """The features of rows to predict, in their order. None of them sees another."""
+        return features_of(self.config, self.timeline(later), learnt, len(self.log) + np.arange(len(later)))
+
+    def replayed(self, learnt: Learnt, rows: Log, merged: Merged) -> Features:
+        """The features of `rows`, each of which sees the earlier ones. `merged` is this history with them added.
+
+        A row that repeats another is read at that one's tick, and does not enter history again.
+        """
+        clock = self.config.the_clock
+        past = merged.log.take(np.arange(len(self.log)))
+        new = merged.log.take(np.arange(len(self.log), len(merged.log)))
+        repeats = rows_where(~merged.is_new)
+        new_ticks = clock.later_ticks(past, new, live=True)
+        repeat_ticks = self.ticks.followed_by(new_ticks).map(lambda ticks: ticks[merged.places[repeats]])
+        later = new.followed_by(rows.take(repeats)), new_ticks.followed_by(repeat_ticks)
+        timeline = replace(Timeline.of(clock, past, self.ticks, later), repeats=len(repeats))
+        numbers = merged.places.copy()
+        numbers[repeats] = len(merged.log) + np.arange(len(repeats))
+        return features_of(self.config, timeline, learnt, numbers, live=True)
 
 
 def open_history(config: Config) -> tuple[History, Reader, list[str]]:
@@ -60,21 +87,29 @@ def open_history(config: Config) -> tuple[History, Reader, list[str]]:
 
 
 def read_history(config: Config) -> tuple[History, Reader, list[str]]:
-    """As `open_history`, with the metric filled in too."""
+    """As `open_history`, with the metric filled in too. A validation that the config does not name suits the labels."""
+    is_named = config.validation is not None
     history, reader, notes = open_history(config)
-    config = with_metric(history.config, history.log.target, history.log.is_classification)
+    log = history.log
+    config = with_metric(history.config, LabelSummary.of(log.target), log.is_classification)
+    if not is_named:
+        validation = widened(config.the_validation, log, config.the_clock, config.seed)
+        config = config.model_copy(update={"validation": validation})
     return replace(history, config=config), reader, notes
 
 
-def with_metric(config: Config, labels: Array, is_classification: bool) -> Config:
-    labels = labels[~np.isnan(labels)]
-    if not len(labels) or labels.min() == labels.max():
-        found = f"only one class or value, {labels[0]:g}" if len(labels) else "no values"
-        raise InputError(f"data.target: {config.data.target} has {found}. There is nothing to learn: check the column.")
+def with_metric(config: Config, labels: LabelSummary, is_classification: bool) -> Config:
+    require_something_to_learn(config.data.target, labels)
     suitable = metrics_for(is_classification)
     if config.metric and config.metric not in suitable:
         raise InputError(f"metric: {config.metric} does not suit this target. Choose from: {', '.join(suitable)}.")
-    return config.model_copy(update={"metric": config.metric or suitable[0]})
+    return config.model_copy(update={"metric": config.metric or default_metric(labels, is_classification)})
+
+
+def require_something_to_learn(target: str, labels: LabelSummary) -> None:
+    if not labels.least < labels.greatest:
+        found = f"only one class or value, {labels.least:g}" if labels.rows else "no values"
+        raise InputError(f"data.target: {target} has {found}. There is nothing to learn: check the column.")
 
 
 def features_of(config: Config, timeline: Timeline, learnt: Learnt, rows: Array, live: bool = False) -> Features:

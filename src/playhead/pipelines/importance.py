@@ -34,7 +34,7 @@ def importance(
     ablate: bool = False,
     allow_plugins: bool = False,
 ) -> pd.DataFrame:
-    """For the blend and for each model, on validation rows, the most important first.
+    """For the blend and for each model, on validation rows, sorted by the first of `methods`; by `shap` for all three.
 
     `gain` is a share of the trees' total. `shap` is the mean size of the contribution to a prediction. `permutation`
     is the loss in the metric when the values are shuffled. With `ablate`, the models are trained again without each
@@ -57,7 +57,7 @@ class Inspection:
 
     @cached_property
     def trial(self) -> Trial:
-        return Trial.of(self.history, Stopwatch(quiet=True), self.run.learnt)
+        return self.run.trial()
 
     @cached_property
     def _order(self) -> Array:
@@ -67,7 +67,9 @@ class Inspection:
     def _contributions(self) -> Array:
         validation = self.trial.validation
         count = max(50, min(SHAP_ROWS, SHAP_CELLS // (1 + len(validation.all) * len(self.run.config.models))))
-        return contributions(self.run.validated, validation.take(self._order[:count]))[:, :, :-1]
+        return contributions(self.run.validated, validation.take(self._order[:count]), self.run.metrics["mean_label"])[
+            :, :, :-1
+        ]
 
     def importance(self, by: By, methods: Collection[str]) -> pd.DataFrame:
         run, validation = self.run, self.trial.validation
@@ -94,7 +96,8 @@ class Inspection:
             found["gain"] = with_blend(summed(gains_of(run.validated, validation)))
         if "permutation" in methods:
             found["permutation"] = np.full_like(found["shap"], np.nan)
-            chosen = np.argsort(-np.nan_to_num(found["shap"][0]), kind="stable")[:MOST_PERMUTED]
+            count = len(labels) - len(run.config.models)  # the models' own lines cannot be shuffled
+            chosen = np.argsort(-found["shap"][0, :count], kind="stable")[:MOST_PERMUTED]
             found["permutation"][:, chosen] = self._permuted(
                 self._order[:PERMUTED_ROWS], [groups == group for group in chosen]
             )
@@ -103,13 +106,13 @@ class Inspection:
             if by == "feature"
             else pd.DataFrame({by: labels, "features": np.bincount(groups)})
         )
+        ranking = found["shap" if set(methods) >= set(METHODS) else next(iter(methods), "shap")]
         frames = []
         for i, model in enumerate(["blend", *run.config.model_names]):
             frame = lines.assign(**{method: found[method][i] for method in METHODS if method in methods})
             used = np.bincount(groups, used_by(run.validated, i - 1, validation, names)) > 0
-            frames.append(
-                frame[used].iloc[np.argsort(-np.nan_to_num(found["shap"][i][used]), kind="stable")].assign(model=model)
-            )
+            order = np.lexsort((-found["shap"][i][used], -np.nan_to_num(ranking[i][used], nan=-np.inf)))
+            frames.append(frame[used].iloc[order].assign(model=model))
         frame = pd.concat(frames[len(frames) == 2 :], ignore_index=True)
         return frame[["model", *frame.columns[:-1]]]
 
@@ -163,6 +166,6 @@ def _shuffled(features: Features, chosen: Array, order: Array) -> Features:
         blocks.append(replace(block, matrix=matrix, index=np.arange(len(order))))
     ids = {
         name: codes[order] if moves else codes
-        for (name, codes), moves in zip(features.ids.items(), chosen[start:], strict=True)
+        for (name, codes), moves in zip(features.ids.items(), chosen[start:], strict=False)
     }
     return Features(features.columns, dense, blocks, ids)

@@ -9,19 +9,21 @@ import pyarrow.compute as pc
 
 from playhead.base.errors import InputError
 from playhead.base.settings import UNITS, as_list
-from playhead.data.ids import spell, spell_rows
+from playhead.data.ids import spell_rows
 from playhead.data.log import Log
-from playhead.data.numbers import tidy
+from playhead.data.order import comes_in_runs
 from playhead.data.reader import Reader
 from playhead.data.settings import Data, Need
 from playhead.data.sources import read_table
+from playhead.data.survey.findings import is_filled
 from playhead.data.tables import Table
 from playhead.history.clocks import CLOCKS
 from playhead.history.rounds import count_rounds, first_of_runs
 from playhead.pipelines.config import Config
-from playhead.validation.shapes import WORDS, Shape, drifts, rows_per_user, shape_of
+from playhead.validation.shapes import WORDS, Shape, drifts, has_copies, is_in_label_order, rows_per_user, shape_of
 from playhead.validation.splits import VALIDATIONS
 
+LIVE_CUT = {"kind": "cut", "share": 0.2, "live": True}
 BLOCKS_PER_PERIOD = 4
 FEWEST_ROWS_OF_A_KIND = 30
 STRAYS = 0.002
@@ -47,10 +49,9 @@ def mirrored(config: Config, train: Any) -> tuple[Config, list[str]]:
         return config, []
     data, given = config.data, config.clock.kind if config.clock else None
     mirror = default_mirror(data, given)
-    if config.clock and config.clock.block():
-        mirror = replace(mirror, validation={"kind": "cut"})
     if data.test is not None:
-        mirror = mirror_test(data, *(read_table(file, headers=data.headers) for file in (train, data.test)))
+        train, test = (read_table(file, headers=data.headers) for file in (train, data.test))
+        mirror = mirror_test(data, train, test, has_delay=bool(getattr(config.clock, "delay", None)))
     validation = config.validation or VALIDATIONS.build((mirror.under(given) if given else mirror).validation)
     filled = config.model_copy(update={"clock": config.clock or CLOCKS.build(mirror.clock), "validation": validation})
     if not config.clock and data.time:
@@ -67,27 +68,33 @@ def default_mirror(data: Data, clock: str | None = None) -> Mirror:
     clock = clock or ("time" if data.time else "folds")
     if clock == "folds":
         return Mirror({"kind": clock}, {"kind": "random"}, "Without a test file, rows are held out at random.")
-    return Mirror(
-        {"kind": clock}, {"kind": "last_n", "n": 1}, "Without a test file, each user's next event is the task."
-    )
+    if clock == "peel":
+        reason = "On the peel clock, each user's next event is the task."
+        return Mirror({"kind": clock}, {"kind": "last_n", "n": 1}, reason)
+    reason = "The models train on the earlier rows, and are scored on the latest as a live service would be."
+    return Mirror({"kind": clock}, dict(LIVE_CUT), reason)
 
 
-def mirror_log(data: Data, train: Table, clock: str | None) -> Mirror:
+def mirror_log(log: Log, clock: str | None) -> Mirror:
     """As `default_mirror`, after a look at a log that has no times, or is to go by its order."""
-    if clock != "order" and (clock or data.time):
-        return default_mirror(data, clock)
-    log = Reader.open(data, []).training_log(train)
+    if clock != "order" and (clock or log.data.time):
+        return default_mirror(log.data, clock)
     if not clock and not drifts(log):
-        return replace(default_mirror(data), reason="The log has no times, and does not drift along its rows.")
-    users = log.users.codes
-    if (count := np.count_nonzero(np.bincount(users))) >= 10 and np.count_nonzero(np.diff(users)) < 1.1 * count:
+        reason = "The log has no times, and does not drift along its rows, so rows are held out at random."
+        return replace(default_mirror(log.data), reason=reason)
+    order: dict[str, Any] = {"kind": "order"}
+    copies = ""
+    if has_copies(log):
+        order["together"] = log.data.item
+        copies = " Some rows look like copies, so a user's rows with one item do not see each other."
+    if np.count_nonzero(np.bincount(log.users.codes)) >= 10 and comes_in_runs(log.users.codes):
         reason = "The file holds one user after another, so further rows are taken to be new users', to replay."
-        return Mirror({"kind": "order"}, {"kind": "users", "share": 0.2, "live": True}, reason)
-    reason = "The rows are in order, so further rows are taken to follow them, to replay."
-    return Mirror({"kind": "order"}, {"kind": "cut", "share": 0.2, "live": True}, reason)
+        return Mirror(order, {"kind": "users", "share": 0.2, "live": True}, reason + copies)
+    return Mirror(order, dict(LIVE_CUT), "The rows are in order, so further rows are taken to follow them." + copies)
 
 
-def mirror_test(data: Data, train: Table, test: Table) -> Mirror:
+def mirror_test(data: Data, train: Table, test: Table, has_delay: bool = False) -> Mirror:
+    """Where labels come with a delay, even one row for each user is a later period: only a cut can wait for labels."""
     if not len(test):
         return default_mirror(data)
     kinds = {
@@ -99,12 +106,14 @@ def mirror_test(data: Data, train: Table, test: Table) -> Mirror:
     log = reader.training_log(train)
     rows = reader.later_log(test, log)
     shape = shape_of(log, rows)
+    if has_delay and shape == "next" and np.median(rows.when) > log.when.max():
+        shape = "period"
     reason, share = f"The test rows are {WORDS[shape]}.", round(min(0.2, max(0.1, len(rows) / len(log))), 2)
-    ordered = {"kind": "time" if data.time else "order"}
+    ordered = {"kind": "time" if data.time else "folds" if is_in_label_order(log) else "order"}
     if shape == "random":
         return Mirror({"kind": "folds"}, {"kind": "random", "share": share}, reason, shape)
     if shape == "new users":
-        live = test.find(data.target) is not None and tidy(spell(test.cells(data.target).values)).null_count < len(test)
+        live = test.find(data.target) is not None and is_filled(test, data.target) and ordered["kind"] != "folds"
         return Mirror(ordered, {"kind": "users", "share": 0.2, "live": live}, reason, shape)
     if shape == "period":
         return Mirror(*_blocks(log, rows), reason, shape)

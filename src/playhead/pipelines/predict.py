@@ -8,8 +8,8 @@ from typing import Any
 
 import pandas as pd
 
-from playhead.base.files import PathLike
-from playhead.base.work import thread_limit
+from playhead.base.files import PathLike, locked
+from playhead.base.work import logger, thread_limit
 from playhead.data.writing import check_writable, write_table
 from playhead.pipelines.run import Run
 from playhead.pipelines.store import RunLike, check_destination, load
@@ -39,19 +39,22 @@ def observe(
     allow_plugins: bool = False,
 ) -> Run:
     """The same models, with the rows added to history. A row that it has already counts once."""
-    if out is not None:
-        check_destination(Path(out), force, [rows])
-    observed = load(run, allow_plugins=allow_plugins).observe(rows, join)
-    if out is not None:
+    if out is None:
+        return load(run, allow_plugins=allow_plugins).observe(rows, join)
+    check_destination(Path(out), force, [rows])
+    with locked(Path(out)):  # two commands that update one run take turns
+        observed = load(run, allow_plugins=allow_plugins).observe(rows, join)
         observed.save(out, force)
     return observed
 
 
 def _written(method: Any, run: Run, rows: Any, out: PathLike | None, join: Any) -> pd.DataFrame:
     if out is not None:
-        check_writable(out, [rows, *run.config.data.sources, *(run.path.glob("*.parquet") if run.path else ())])
+        check_writable(out, [rows, *run.config.data.sources])
     with thread_limit(run.config.threads):
         predictions = method(run, rows, join)
+    if run.positive:
+        logger.info("Each prediction is the chance that %s is %s.", run.config.data.target, run.positive)
     if out is not None:
         write_table(predictions, out)
     return predictions

@@ -11,9 +11,9 @@ from playhead.data.log import Log
 from playhead.data.sources import fingerprint
 from playhead.features.table import Features
 from playhead.models.blends import fit_blend
-from playhead.pipelines.config import Config
 from playhead.pipelines.ensemble import Ensemble
 from playhead.pipelines.trial import Trial
+from playhead.pipelines.verdict import notes_on, warnings_about
 from playhead.reporting.results import Results, scored_rows, truth_of
 from playhead.validation.metrics import scores
 from playhead.validation.paired import interval
@@ -26,7 +26,7 @@ LIBRARIES = "playhead numpy numba pandas pyarrow scikit-learn xgboost xgboost-cp
 
 def _metrics(trial: Trial, ensemble: Ensemble, blend: Arrays, members: Array, predictions: Array) -> Record:
     config, truth, metric = ensemble.config, trial.truth, str(ensemble.config.metric)
-    validation, trained = trial.score(predictions), truth_of(trial.past.log, trial.train_rows)
+    validation, trained = trial.score(predictions), truth_of(trial.past.log, rows=trial.train_rows)
     sample = np.arange(0, len(trial.train), len(trial.train) // SCORED_TRAINING_ROWS + 1)
     seen, seen_truth = trial.train.take(sample), trained.take(sample)
     seen_members, is_classification = ensemble.members(seen), trial.held.is_classification
@@ -43,6 +43,7 @@ def _metrics(trial: Trial, ensemble: Ensemble, blend: Arrays, members: Array, pr
     margin = interval(metric, truth, predictions).margin
     return {
         "metric": metric,
+        "positive": trial.held.facts.classes[1] if trial.held.facts.classes else None,
         "train": overall["train"][metric],
         "validation": validation,
         "validation_margin": margin if np.isfinite(margin) else None,
@@ -67,10 +68,12 @@ def results(
     """Of the validation; and the blend, fitted on all its rows."""
     config = ensemble.config
     blend = fit_blend(config.blend, members, trial.held.target)
-    rows = scored_rows(trial.held, config.model_names, members, predictions).assign(row=trial.held_rows)
+    rows = scored_rows(trial.held, trial.truth, config.model_names, members, predictions).assign(row=trial.held_rows)
     metrics = _metrics(trial, ensemble, blend, members, predictions)
     rows = rows.sort_values("row", ignore_index=True)
-    return Results("unsaved", config.model_dump(mode="json"), metrics, facts, rows), blend
+    found = Results("unsaved", config.model_dump(mode="json"), metrics, facts, rows)
+    found.add_warnings(warnings_about(config, trial.truth, predictions, metrics["mean_label"]))
+    return found, blend
 
 
 def facts(trial: Trial, shaped: tuple[Log, Log], read: Record, notes: list[str]) -> Record:
@@ -78,7 +81,8 @@ def facts(trial: Trial, shaped: tuple[Log, Log], read: Record, notes: list[str])
     config = trial.past.config
     return {
         "shape": "next" if config.the_validation.live else shape_of(*shaped),
-        "notes": notes + _notes(config),
+        "warnings": [],
+        "notes": notes + notes_on(config),
         "read": read,
         "observed": [],
         "drift": drift(trial.train, trial.validation, "validation"),
@@ -119,7 +123,7 @@ class Tally(NamedTuple):
             if column and role != "link":
                 values = log.column(column, role).flat()
                 blanks[column] = (values == 0).sum() if role == "id" else np.isnan(values).sum()
-        ordered = np.sort(log.own_values())
+        ordered = np.sort(log.row_hashes())
         times = [int(log.when.min()), int(log.when.max())] if log.data.time and len(log) else []
         return cls(len(log), Counter(blanks), times, int((ordered[1:] == ordered[:-1]).sum()))
 
@@ -134,23 +138,6 @@ def what_was_read(log: Log, tallies: list[Tally]) -> Record:
         "duplicates": sum(tally.duplicates for tally in tallies),
         "matched": dict(log.facts.matched),
     }
-
-
-def _notes(config: Config) -> list[str]:
-    """What the score holds for, and what it does not check."""
-    clock, validation = config.the_clock, config.the_validation
-    notes = [
-        "The score holds for live use: each row is predicted once the earlier ones, and their labels, are in history."
-        if validation.live
-        else "The score holds for frozen use: a batch of rows is predicted without their labels, and none sees another."
-    ]
-    if clock.kind in ("peel", "folds"):
-        notes.append(
-            f"The {clock.kind} clock lets a row see other people's future. That suits a contest, not a service."
-        )
-    if undated := [join.label(number) for number, join in enumerate(config.data.joins) if not join.as_of]:
-        notes.append(f"Side tables without `as_of` are not checked for leaks: {', '.join(undated)}.")
-    return notes
 
 
 def _version(name: str) -> str | None:

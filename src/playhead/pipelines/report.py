@@ -1,5 +1,7 @@
 """`report`: one page on some runs, which needs nothing but a browser."""
 
+import copy
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -10,9 +12,12 @@ from playhead.base.errors import InputError
 from playhead.base.files import PathLike, atomic
 from playhead.base.settings import SECOND, as_list
 from playhead.base.work import Stopwatch, thread_limit
+from playhead.data.sources import read_table
+from playhead.data.writing import refuse_to_overwrite
 from playhead.history.rounds import count_rounds
-from playhead.pipelines.compare import is_run, leaderboard
+from playhead.pipelines.compare import add_test_scores, answered, is_run, leaderboard, predicted
 from playhead.pipelines.importance import Inspection
+from playhead.pipelines.record import drift
 from playhead.pipelines.run import Run
 from playhead.pipelines.slices import slices
 from playhead.pipelines.store import load, results_of
@@ -31,25 +36,33 @@ def report(
     """The leaderboard, then a close look at each of the best few runs. Returns the page, and writes it to `out`."""
     if out is not None and (Path(out).suffix.lower() not in (".html", ".htm") or Path(out).is_dir()):
         raise InputError(f"{out}: name a file that ends in .html.")
+    if out is not None:
+        refuse_to_overwrite(out)
     board = leaderboard(*runs, answers=answers, on=on, allow_plugins=allow_plugins)
     own = [run for group in runs for run in as_list(group) if is_run(run)]
     ranks = board.dropna(subset="rank").groupby("run")["rank"].min()
     best = sorted(own, key=lambda run: ranks.get(results_of(run).name, 0))[:MOST_RUNS]
-    sections = [_section(load(run, allow_plugins=allow_plugins)) for run in best]
-    target = results_of(own[0]).config["data"]["target"]
-    page = (
-        templates()
-        .get_template("report.html")
-        .render(board=as_grid(board), runs=sections, target=target, count=len(own))
-    )
+    sections = [_section(load(run, allow_plugins=allow_plugins), answers, on) for run in best]
+    first = results_of(own[0])
+    heading = {"target": first.config["data"]["target"], "positive": first.metrics["positive"], "count": len(own)}
+    page = templates().get_template("report.html").render(board=as_grid(board), runs=sections, **heading)
     if out is not None:
         with atomic(Path(out)) as file:
             file.write_text(page, "utf-8")
     return page
 
 
-def _section(run: Run) -> dict[str, Any]:
-    inspection, results = Inspection(run), run.results
+def _section(run: Run, answers: Any, on: Any) -> dict[str, Any]:
+    """With `answers` or `on`, every test figure is for that file. The run itself stays as it is."""
+    results = replace(run.results, metrics=copy.deepcopy(run.metrics), record=dict(run.record))
+    run = replace(run, results=results)
+    inspection = Inspection(run)
+    if on is not None:
+        rows, features = predicted(run, on, live=False)
+        add_test_scores(results, rows)
+        results.record["drift"] = drift(inspection.trial.train, features, "test")
+    elif answers is not None:
+        add_test_scores(results, answered(run, results, read_table(answers)))
     with thread_limit(run.config.threads), Stopwatch()(f"inspecting {results.name}"):
         tables = {by: inspection.importance(by, ["shap"]) for by in ("feature", "generator", "key")}
         by_slice = slices(run)
@@ -58,9 +71,9 @@ def _section(run: Run) -> dict[str, Any]:
         for by, table in tables.items()
         if len(own := table[table["model"] == table["model"].iloc[0]].dropna(subset="shap"))
     ]
-    if len(drift := pd.Series(run.record["drift"]["features"], dtype=float).sort_values(ascending=False)):
+    if len(gaps := pd.Series(run.record["drift"]["features"], dtype=float).sort_values(ascending=False)):
         caption = "The widest gap between the two distributions, from 0 to 1. Counts always grow."
-        bars.append(_bars(f"Drift from training to {run.record['drift']['to']}", caption, drift.index, drift))
+        bars.append(_bars(f"Drift from training to {run.record['drift']['to']}", caption, gaps.index, gaps))
     return {
         "metrics": run.metrics,
         "summary": results.summary(),
@@ -82,7 +95,7 @@ def _rows_chart(inspection: Inspection) -> Chart:
     position = clock.position(log)
     trains, validates = np.zeros((2, len(log)), bool)
     validates[trial.held_rows] = True
-    trains[np.flatnonzero(~config.the_validation.held(log, clock, config.seed))[trial.train_rows]] = True
+    trains[np.flatnonzero(~inspection.run.held_out())[trial.train_rows]] = True
     is_timed = bool(log.data.time) and clock.kind != "order"
     x, label = (position / SECOND / 86400, "time") if is_timed else (position, "place in the file")
     edges, by_rounds = np.linspace(np.quantile(x, 0.001), x.max(), BINS + 1), config.the_validation.kind == "last_n"

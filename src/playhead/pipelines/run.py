@@ -2,33 +2,43 @@
 
 import contextlib
 import hashlib
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 
 from playhead.base.arrays import Array, Arrays
-from playhead.base.work import logger, thread_limit
+from playhead.base.work import Stopwatch, logger, thread_limit
+from playhead.data.coverage import usual_gaps
 from playhead.data.ids import spell
 from playhead.data.log import Log
-from playhead.data.merge import merge
+from playhead.data.merge import has_fine_times, merge, without_reused_ids
 from playhead.data.reader import Reader
 from playhead.data.tables import Table
 from playhead.features.scene import Learnt
 from playhead.features.table import Features
 from playhead.pipelines.config import Config
+from playhead.pipelines.doubts import changed_gaps, doubts_about
 from playhead.pipelines.ensemble import Ensemble
 from playhead.pipelines.history import History
-from playhead.reporting.results import Results, scored_rows
-from playhead.validation.shapes import WORDS, shape_of
+from playhead.pipelines.trial import Trial
+from playhead.reporting.results import Results, periods_of, scored_rows, truth_of
 
 if TYPE_CHECKING:
     from playhead.pipelines.warm import Warm
 
-FEWEST_ROWS_WITH_A_SHAPE = 50
+FEWEST_ROWS_OF_A_BATCH = 10
+
+
+class Frames(NamedTuple):
+    """Each has the features and then the target, under the rows' numbers in the training file."""
+
+    train: pd.DataFrame
+    validation: pd.DataFrame
 
 
 @dataclass(repr=False)
@@ -46,6 +56,8 @@ class Run:
     predictions: pd.DataFrame | None = None
     """For the test file."""
     path: Path | None = None
+    versions: dict[Path, str | None] = field(default_factory=dict)
+    """Each folder that this run, or one that it came from, was read from or saved to, with its digest at that time."""
 
     @property
     def metrics(self) -> dict[str, Any]:
@@ -62,10 +74,15 @@ class Run:
         rows = self.record["read"]["rows"]
         return replace(self.log, arrays={name: values[:rows] for name, values in self.log.arrays.items()})
 
-    @property
+    @cached_property
     def knows_rows_by_content(self) -> bool:
-        """Whether a row that equals one of the history must be that row. If not, only an id or a whole file tells."""
-        return bool(self.config.data.time) and self.record["read"]["duplicates"] <= self.record["read"]["rows"] / 200
+        """Whether two rows with equal contents must be one event. If not, only an id or a whole file shows a retry."""
+        return has_fine_times(self.training_log)
+
+    @property
+    def positive(self) -> str | None:
+        """The target's value whose chance the predictions are. None where they are amounts."""
+        return self.metrics["positive"]
 
     def __repr__(self) -> str:
         return f"Run({str(self.path or 'unsaved')!r}, {self.metrics['metric']}={self.metrics['validation']:.4f})"
@@ -74,15 +91,15 @@ class Run:
         return self.results.summary().html()
 
     def predict(self, rows: Any, join: Any = ()) -> pd.DataFrame:
-        """A prediction for each row of a file or frame. Their labels, if any, are ignored."""
+        """A prediction for each row of a file or frame, under the frame's index. Labels, if any, are ignored."""
         table, later, features = self.features(rows, join=join)
-        for doubt in self.doubts(later):
-            logger.warning("%s", doubt)
+        _warn(self.doubts(later))
         return self.submission(table, self.estimate(features)[1])
 
     def replay(self, rows: Any, join: Any = ()) -> pd.DataFrame:
         """Tick by tick: predict labelled rows, then add them to history. The run itself does not change."""
-        table, _, features = self.features(rows, live=True, join=join)
+        table, later, features = self.features(rows, live=True, join=join)
+        _warn(changed_gaps(self.record, self.log, later, outcomes=True))
         return self.submission(table, self.estimate(features)[1])
 
     def observe(self, rows: Any, join: Any = ()) -> Self:
@@ -91,19 +108,69 @@ class Run:
             reader = self.reader.with_sides(join)
             table = reader.table(rows)
             events = reader.events(table, self.log)
-            digest = hashlib.sha256(events.own_values().data).hexdigest()
-            is_anonymous = not (self.knows_rows_by_content or np.any(events.arrays.get("row", 0)))
-            if is_anonymous and digest in [earlier["digest"] for earlier in self.record["observed"]]:
+            _warn(changed_gaps(self.record, self.log, events) if events.has_events else [])
+            digest = self.batch_digest(events, rows)
+            if self.has_batch(digest, len(events)):
                 events = events.take(np.zeros(0, np.int32))
             merged = merge(self.log, events, table.source, self.knows_rows_by_content)
-        added = len(merged.log) - len(self.log)
-        counts = {"rows": len(table), "added": added, "filled": len(merged.filled)}
+        counts = {"rows": len(table), "added": len(merged.log) - len(self.log), "filled": len(merged.filled)}
         logger.info("%s: of %d rows, %d are new and %d fill in a label or an outcome.", table.source, *counts.values())
-        record = self.record | {
-            "observed": [*self.record["observed"], {"source": table.source, "digest": digest, **counts}]
-        }
         reader = reader.settled() if merged.log.sides is events.sides else reader
-        return replace(self, reader=reader, log=merged.log, results=replace(self.results, record=record), path=None)
+        noted = self.with_batch({"source": table.source, "digest": digest, **counts})
+        return replace(noted, reader=reader, log=merged.log, path=None)
+
+    def batch_digest(self, events: Log, source: Any) -> str | None:
+        """What shows that these events, as a whole, were sent before. None where each row shows that for itself.
+
+        A few rows can equal an earlier batch by chance, so they are known again only as the same file.
+        """
+        if self.knows_rows_by_content or events.row_ids.any():
+            return None
+        hashes = events.row_hashes()
+        if len(np.unique(hashes)) >= FEWEST_ROWS_OF_A_BATCH:
+            return hashlib.sha256(hashes.data).hexdigest()
+        if isinstance(source, str | Path):
+            return hashlib.sha256(hashes.tobytes() + str(source).encode()).hexdigest()
+        return None
+
+    def has_batch(self, digest: str | None, rows: int) -> bool:
+        """Whether the history holds a batch of so many `rows`, as the training file or as one that it observed."""
+        known = [batch["digest"] for batch in self.record["observed"]]
+        if digest and rows == self.record["read"]["rows"]:
+            known.append(self.batch_digest(self.training_log, None))
+        return digest is not None and digest in known
+
+    def with_batch(self, batch: dict[str, Any]) -> Self:
+        """With one more batch of events in its record."""
+        record = self.record | {"observed": [*self.record["observed"], batch]}
+        return replace(self, results=replace(self.results, record=record))
+
+    def frames(self) -> Frames:
+        """The features and labels that the validated models were trained and scored on, for any other library."""
+        with thread_limit(self.config.threads):
+            trial = self.trial()
+
+        def frame(features: Features, rows: Array) -> pd.DataFrame:
+            own = features.take(generators=self.config.generators()).frame()
+            own[self.config.data.target] = self.log.target[rows]
+            return own.set_axis(pd.Index(rows, name="row")).sort_index()
+
+        past_rows = np.flatnonzero(~self.held_out())
+        return Frames(frame(trial.train, past_rows[trial.train_rows]), frame(trial.validation, trial.held_rows))
+
+    def trial(self) -> Trial:
+        """The run's validation made again, on the very rows that it scored."""
+        history = History.of(self.config, self.training_log)
+        return Trial.of(history, Stopwatch(quiet=True), self.learnt, self.held_out())
+
+    def held_out(self) -> Array:
+        """Which rows of the training file were held out. The scored ones are on record, whatever labels came later."""
+        log = self.training_log
+        clock = self.config.the_clock
+        is_held = self.config.the_validation.held(log, clock, self.config.seed)
+        is_held &= ~(log.is_labelled & clock.matching(log))
+        is_held[self.results.validation["row"]] = True
+        return is_held
 
     def warm(self, late: str | None = None) -> "Warm":
         """The run with its statistics held in memory, to take events and score rows in milliseconds.
@@ -130,12 +197,20 @@ class Run:
             reader = self.reader.with_sides(join)
             table = reader.table(rows)
             later = reader.later_log(table, self.log, "required" if live else "ignored")
-            return table, later, History.of(self.config, self.log).features(self.learnt, later, live)
+            history = History.of(self.config, self.log)
+            if not live:
+                return table, later, history.features(self.learnt, later)
+            merged = merge(self.log, without_reused_ids(self.log, later), table.source, self.knows_rows_by_content)
+            return table, later, history.replayed(self.learnt, later, merged)
 
     def estimate(self, features: Features) -> tuple[Array, Array]:
         """Each model's predictions, and the blend's."""
         members = self.final.members(features)
         return members, self.final.blended(self.blend, members, features)
+
+    def note_usual_gaps(self) -> None:
+        """Record the unknown ids, missed joins and blanks of the validation rows, to compare later rows with."""
+        self.record["gaps"] = usual_gaps(self.training_log, self.results.validation["row"].to_numpy())
 
     def keep_test(self, table: Table, later: Log, members: Array, predictions: Array) -> None:
         self.results.test = self.scored(table, later, members, predictions).drop(columns=["label", "weight"])
@@ -143,7 +218,9 @@ class Run:
 
     def scored(self, table: Table, later: Log, members: Array, predictions: Array) -> pd.DataFrame:
         """The rows, as the leaderboard wants them."""
-        rows, name = scored_rows(later, self.config.model_names, members, predictions), self.config.data.id
+        truth = truth_of(later, periods_of(later, self.config.the_validation))
+        rows = scored_rows(later, truth, self.config.model_names, members, predictions)
+        name = self.config.data.id
         return rows.assign(id=spell(table.cells(name).values).to_pandas()) if name and table.find(name) else rows
 
     def submission(self, table: Table, predictions: Array) -> pd.DataFrame:
@@ -155,26 +232,14 @@ class Run:
             columns[data.id] = ids.to_pandas(integer_object_nulls=True)
         elif data.id:
             logger.info("%s has no column %r, so the predictions have no id.", table.source, data.id)
-        return pd.DataFrame(columns | {data.target: predictions})
+        frame = pd.DataFrame(columns | {data.target: predictions})
+        return frame if table.index is None else frame.set_axis(table.index)
 
     def doubts(self, later: Log) -> list[str]:
         """How rows to predict are unlike the validation rows."""
-        if len(later) < FEWEST_ROWS_WITH_A_SHAPE:
-            return []
-        validated, found, where = (
-            self.record["shape"],
-            shape_of(self.log, later),
-            getattr(self.config.clock, "where", {}),
-        )
-        if found != validated:
-            how = f"they are {WORDS[found]}, and the run was validated on {WORDS[validated]}"
-        elif self.config.the_validation.live and len(later) > 1.5 * len(np.unique(later.users.codes)):
-            how = "they hold several events of each user at once, and each validation row saw the ones before it"
-        elif (share := later.matches(where).mean()) < 0.9:
-            how = f"{1 - share:.0%} of them do not match clock.where"
-        else:
-            return []
-        return [
-            f"The rows to predict are unlike the validation rows: {how}. Its score may not hold. To mirror them, name "
-            "them as data.test and leave out `clock` and `validation`. If they have labels, `replay` scores them live."
-        ]
+        return doubts_about(self.config, self.record, self.log, later)
+
+
+def _warn(doubts: list[str]) -> None:
+    for doubt in doubts:
+        logger.warning("%s", doubt)

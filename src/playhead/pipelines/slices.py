@@ -1,5 +1,6 @@
 """`slices`: the validation score among cold and warm users and items, by history length, or by any column."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -7,15 +8,12 @@ import pandas as pd
 
 from playhead.base.errors import InputError
 from playhead.base.settings import as_list
-from playhead.base.work import Stopwatch
 from playhead.data.reader import Reader
 from playhead.data.settings import Need
 from playhead.features.counts import Count
 from playhead.features.scene import Learnt
-from playhead.pipelines.history import History
 from playhead.pipelines.run import Run
 from playhead.pipelines.store import RunLike, load
-from playhead.pipelines.trial import Trial
 from playhead.reporting.results import truth_in
 from playhead.validation.paired import interval
 
@@ -48,7 +46,7 @@ def _by_history(run: Run) -> dict[str, pd.Categorical]:
     config = run.config.model_copy(
         update={"features": (Count(keys=tuple(keys.values())),), "models": models, "post": ()}
     )
-    trial = Trial.of(History.of(config, run.training_log), Stopwatch(quiet=True), Learnt())
+    trial = replace(run, config=config, learnt=Learnt()).trial()
     counts = trial.validation.dense[:, pd.Index(trial.held_rows).get_indexer(run.results.validation["row"])]
     return {
         name: pd.cut(line, [-1, *LENGTHS.values()], labels=list(LENGTHS))

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import shutil
 from collections.abc import Iterable
 from dataclasses import asdict
 from pathlib import Path
@@ -14,21 +15,22 @@ import pyarrow.parquet as pq
 
 from playhead.base.arrays import Arrays
 from playhead.base.errors import InputError
-from playhead.base.files import PathLike, atomic, refuse_to_replace
+from playhead.base.files import PathLike, atomic, locked, refuse_to_replace
 from playhead.data.ids import Vocabulary
 from playhead.data.joins import Side
 from playhead.data.log import Facts, Log
 from playhead.data.reader import Reader
 from playhead.data.sources import fingerprint
 from playhead.data.tables import Table
-from playhead.data.writing import refuse_to_overwrite, write_table
+from playhead.data.writing import RUN_PARTS, refuse_to_overwrite, write_table
 from playhead.features.scene import Learnt
 from playhead.pipelines.config import parse_config
 from playhead.pipelines.ensemble import Ensemble
+from playhead.pipelines.migrations import upgrade_results, upgrade_run
 from playhead.pipelines.run import Run
 from playhead.reporting.results import Results
 
-FORMAT = 1
+FORMAT = 2
 UNCHECKED = {"run.json", "config.yaml", "metrics.json", "predictions.csv", "answers.parquet"}
 """Copies for people, and what `score` adds. Every other file must be as it was saved."""
 
@@ -44,48 +46,80 @@ def check_destination(path: Path, force: bool, inputs: Iterable[Any] = ()) -> No
 
 
 def save(run: Run, path: Path, force: bool = False) -> None:
-    check_destination(path, force)
+    """Files that the user put in a run that this one replaces are kept."""
+    with locked(path):
+        check_destination(path, force)
+        _refuse_to_lose_changes(run, path)
+        with atomic(path, force) as folder:
+            _write(run, folder)
+            version = fingerprint(folder / "run.json")
+            _keep_users_files(path, folder)
+    run.path = path
+    run.results.name = str(path)
+    run.versions = run.versions | {path.resolve(): version}
+
+
+def _refuse_to_lose_changes(run: Run, path: Path) -> None:
+    index = path / "run.json"
+    version = run.versions.get(path.resolve())
+    if version and index.is_file() and fingerprint(index) != version:
+        raise InputError(
+            f"{path} was replaced after this run was read from it, and saving would lose what is there now. "
+            "Load it again and repeat the change, or save to another folder."
+        )
+
+
+def _keep_users_files(old: Path, new: Path) -> None:
+    own = RUN_PARTS | ({"predictions.csv"} if (old / "predictions.parquet").exists() else set())
+    for entry in old.glob("*"):
+        if entry.name in own or (new / entry.name).exists():
+            continue
+        if entry.is_dir() and not entry.is_symlink():
+            shutil.copytree(entry, new / entry.name, symlinks=True)
+        else:
+            shutil.copy2(entry, new / entry.name, follow_symlinks=False)
+
+
+def _write(run: Run, folder: Path) -> None:
     log, results = run.log, run.results
-    with atomic(path, force) as folder:
-        for part in ("history", "models"):
-            (folder / part).mkdir(parents=True)
-        (folder / "config.yaml").write_text(run.config.as_yaml(), "utf-8")
-        save_scores(results, folder)
-        results.validation.to_parquet(folder / "validation.parquet")
-        if run.predictions is not None and results.test is not None:
-            write_table(run.predictions, folder / "predictions.csv")
-            run.predictions.to_parquet(folder / "predictions.parquet")
-            results.test.to_parquet(folder / "test.parquet")
-        labels = {name: pa.ListArray.from_arrays([0, len(v)], v.labels) for name, v in log.vocabularies.items()}
-        tables = {"rows": pa.table(log.arrays), "ids": pa.table(labels)} | {
-            f"side{s.number}": s.table.arrow for s in run.reader.sides
-        }
-        for name, table in tables.items():
-            pq.write_table(table, folder / f"history/{name}.parquet", use_dictionary=False, compression="zstd")
-        named = {f"models/{_file_name(name)}": arrays for name, arrays in run.learnt.arrays.items()}
-        for which, ensemble in (("validated", run.validated), ("final", run.final)):
-            named |= {f"models/{which}{i}": arrays for i, arrays in enumerate(ensemble.fitted)}
-        named |= {
-            "models/blend": run.blend,
-            "history/sides": {str(i): v for i, (_, v) in enumerate(log.sides.values())},
-        }
-        for name, arrays in named.items():
-            np.savez(folder / f"{name}.npz", allow_pickle=False, **arrays)
-        contents = {
-            "config": results.config,
-            "record": results.record,
-            "facts": asdict(log.facts),
-            "outcomes": sorted(log.outcomes),
-            "known": {name: vocabulary.known for name, vocabulary in log.vocabularies.items()},
-            "sides": {name: link for name, (link, _) in log.sides.items()},
-            "new_sides": [side.is_new for side in run.reader.sides],
-            "snapshot_edge": run.learnt.edge,
-        }
-        _write_json(contents, folder / "contents.json")
-        files = sorted(file for file in folder.rglob("*.*") if file.name not in UNCHECKED)
-        digests = {file.relative_to(folder).as_posix(): fingerprint(file) for file in files}
-        _write_json({"format": FORMAT, "files": digests}, folder / "run.json")
-    run.path, results.name = path, str(path)
+    for part in ("history", "models"):
+        (folder / part).mkdir(parents=True)
+    (folder / "config.yaml").write_text(run.config.as_yaml(), "utf-8")
+    save_scores(results, folder)
+    results.validation.to_parquet(folder / "validation.parquet")
+    if run.predictions is not None and results.test is not None:
+        write_table(run.predictions, folder / "predictions.csv")
+        run.predictions.to_parquet(folder / "predictions.parquet")
+        results.test.to_parquet(folder / "test.parquet")
+    labels = {name: pa.ListArray.from_arrays([0, len(v)], v.labels) for name, v in log.vocabularies.items()}
+    tables = {"rows": pa.table(log.arrays), "ids": pa.table(labels)} | {
+        f"side{s.number}": s.table.arrow for s in run.reader.sides
+    }
+    for name, table in tables.items():
+        pq.write_table(table, folder / f"history/{name}.parquet", use_dictionary=False, compression="zstd")
+    named = {f"models/{_file_name(name)}": arrays for name, arrays in run.learnt.arrays.items()}
+    for which, ensemble in (("validated", run.validated), ("final", run.final)):
+        named |= {f"models/{which}{i}": arrays for i, arrays in enumerate(ensemble.fitted)}
+    named |= {
+        "models/blend": run.blend,
+        "history/sides": {str(i): v for i, (_, v) in enumerate(log.sides.values())},
+    }
+    for name, arrays in named.items():
+        np.savez(folder / f"{name}.npz", allow_pickle=False, **arrays)
+    contents = {
+        "config": results.config,
+        "record": results.record,
+        "facts": asdict(log.facts),
+        "outcomes": sorted(log.outcomes),
+        "known": {name: vocabulary.known for name, vocabulary in log.vocabularies.items()},
+        "sides": {name: link for name, (link, _) in log.sides.items()},
+        "new_sides": [side.is_new for side in run.reader.sides],
+        "snapshot_edge": run.learnt.edge,
+    }
+    _write_json(contents, folder / "contents.json")
+    files = sorted(file for file in folder.rglob("*.*") if file.name not in UNCHECKED)
+    digests = {file.relative_to(folder).as_posix(): fingerprint(file) for file in files}
+    _write_json({"format": FORMAT, "files": digests}, folder / "run.json")
 
 
 def save_scores(results: Results, folder: Path) -> None:
@@ -104,9 +138,10 @@ class Folder:
             problem = "is damaged: run.json is missing" if (self.path / "contents.json").exists() else "is not a run"
             raise InputError(f"{path} {problem}. Name a folder that `playhead train --out` wrote.")
         index = self._json("run.json", "format")
-        if index["format"] != FORMAT:
+        self.format = index["format"]
+        if self.format not in range(1, FORMAT + 1):
             raise InputError(
-                f"{path} has run format {index['format']}, and this Playhead reads {FORMAT}. Upgrade Playhead."
+                f"{path} has run format {self.format}, and this Playhead reads up to {FORMAT}. Upgrade Playhead."
             )
         self.digests = index["files"] if isinstance(index.get("files"), dict) else {}
         self.contents = self._json("contents.json", "config")
@@ -148,17 +183,29 @@ class Folder:
     def results(self) -> Results:
         metrics, contents = self._json("metrics.json", "metric", "validation", "scores"), self.contents
         frames = self.table("validation").to_pandas(), self.frame("test"), self.frame("answers")
-        return Results(str(self.path), contents["config"], metrics, contents["record"], *frames)
+        results = Results(str(self.path), contents["config"], metrics, contents["record"], *frames)
+        if self.format == 1:
+            upgrade_results(results, contents["facts"]["classes"])
+        return results
 
 
 def load(path: RunLike, *, allow_plugins: bool = False) -> Run:
     """Open a saved run. One that names plugins needs `allow_plugins`, since importing them runs their code."""
     if isinstance(path, Run):
         return path
-    folder = Folder(path)
+    with locked(Path(path), shared=True):
+        folder = Folder(path)
+        run = _read(folder, allow_plugins)
+        run.versions = {folder.path.resolve(): fingerprint(folder.path / "run.json")}
+    if folder.format == 1:
+        upgrade_run(run)
+    return run
+
+
+def _read(folder: Folder, allow_plugins: bool) -> Run:
     contents = folder.contents
     if (plugins := contents["config"].get("plugins")) and not allow_plugins:
-        raise InputError(f"{path} needs the plugins {plugins}. If you trust that code, pass --allow-plugins.")
+        raise InputError(f"{folder.path} needs the plugins {plugins}. If you trust that code, pass --allow-plugins.")
     config, facts = parse_config(contents["config"], Path()), Facts(**contents["facts"])
     reader = Reader(config.data, config.needs(), facts=facts)
     for number, (join, is_new) in enumerate(zip(config.data.joins, contents["new_sides"], strict=True)):
@@ -194,7 +241,10 @@ def load(path: RunLike, *, allow_plugins: bool = False) -> Run:
 
 def results_of(run: RunLike) -> Results:
     """Without opening the history and the models."""
-    return run.results if isinstance(run, Run) else Folder(run).results()
+    if isinstance(run, Run):
+        return run.results
+    with locked(Path(run), shared=True):
+        return Folder(run).results()
 
 
 def _write_json(contents: Any, path: Path) -> None:

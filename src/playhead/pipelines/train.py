@@ -64,6 +64,7 @@ def _train(config: Config, stage: Stopwatch) -> Run:
         facts = record.facts(trial, (trial.past.log, trial.held), read, notes)
         results, blend = record.results(trial, validated, *trial.predict(validated), facts)
     earlier = trial.past.log
+    is_skewed = trial.is_skewed
     del trial
     if (periods := getattr(config.validation, "periods", 1)) > 1:
         results.metrics["backtest"] = _backtest(config, earlier, periods, results.metrics["validation"], stage)
@@ -76,11 +77,12 @@ def _train(config: Config, stage: Stopwatch) -> Run:
         features = features_of(config, timeline, learnt, np.concatenate([trained, np.arange(len(log), len(wanted))]))
         features, test_features = features.split(len(trained))
     del timeline
-    final = Ensemble.fit(config, Lesson(whole, features, trained, chosen).fit, stage, validated)
+    final = Ensemble.fit(config, Lesson(whole, features, trained, chosen, is_skewed).fit, stage, validated)
     run = Run(config, reader, log, learnt, validated, final, blend, results)
+    run.note_usual_gaps()
     if test_table is not None and test_log is not None:
         with stage("predicting"):
-            facts["notes"] += run.doubts(test_log)
+            results.add_warnings(run.doubts(test_log))
             facts["drift"] = record.drift(features, test_features, "test") if len(test_log) else facts["drift"]
             run.keep_test(test_table, test_log, *run.estimate(test_features))
     return run

@@ -4,13 +4,14 @@ from collections.abc import Collection
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from playhead.base.arrays import Array, rows_where
 from playhead.base.errors import InputError
 from playhead.base.work import Stopwatch
+from playhead.data.labels import LabelSummary
 from playhead.data.log import Log
 from playhead.features import engine
 from playhead.features.scene import Learnt
@@ -19,8 +20,36 @@ from playhead.models.blends import cross_fit
 from playhead.pipelines.choice import Check, require, training_rows
 from playhead.pipelines.ensemble import Ensemble, Lesson
 from playhead.pipelines.history import History, features_of
-from playhead.reporting.results import truth_of
+from playhead.reporting.results import periods_of, truth_of
 from playhead.validation.metrics import METRICS, Truth
+from playhead.validation.splits import NO_LABELLED_ROW
+
+
+class Split(NamedTuple):
+    past: History
+    """The rows that are not held out."""
+    chosen: list[Array]
+    """For each model, which rows of `past` it trains on."""
+    held_rows: Array
+    """The numbers, in the whole log, of the rows that are held out."""
+    scored: Array
+    """Which of those have a label, and match the clock."""
+
+
+def split(whole: History, is_held: Array | None = None) -> Split:
+    """Hold rows out: those that are given, or else those that the config's validation chooses."""
+    log = whole.log
+    clock = whole.config.the_clock
+    validation = whole.config.the_validation
+    if is_held is None:
+        is_held = validation.held(log, clock, whole.config.seed)
+    matching = clock.matching(log)
+    scored = (matching & log.is_labelled)[is_held]
+    require([split_checks(matching, scored)])
+    held_rows = rows_where(is_held)
+    deadline = validation.label_deadline(log.take(held_rows), log, clock)
+    past = replace(whole.take(rows_where(~is_held)), label_deadline=deadline)
+    return Split(past, training_rows(past), held_rows, scored)
 
 
 @dataclass(frozen=True)
@@ -44,14 +73,9 @@ class Trial:
     def of(cls, whole: History, stage: Stopwatch, learnt: Learnt | None = None, is_held: Array | None = None) -> Self:
         """The config's validation chooses the rows that are held out, unless they are given."""
         config, log = whole.config, whole.log
-        clock, live = config.the_clock, config.the_validation.live
+        live = config.the_validation.live
         with stage("splitting"):
-            matching = clock.matching(log)
-            is_held = config.the_validation.held(log, clock, config.seed) if is_held is None else is_held
-            scored = (matching & ~np.isnan(log.target))[is_held]
-            require([split_checks(matching, scored)])
-            past, held_rows = whole.take(rows_where(~is_held)), rows_where(is_held)
-            chosen = training_rows(past)
+            past, chosen, held_rows, scored = split(whole, is_held)
             timeline = past.timeline(log.take(held_rows), live, log)
             wanted = np.concatenate([np.any(chosen, axis=0), scored])
             rows = timeline.origin[wanted[timeline.origin]]
@@ -68,7 +92,7 @@ class Trial:
 
     @cached_property
     def truth(self) -> Truth:
-        return truth_of(self.held)
+        return truth_of(self.held, periods_of(self.held, self.past.config.the_validation))
 
     def score(self, predictions: Array) -> float:
         metric = str(self.past.config.metric)
@@ -83,9 +107,14 @@ class Trial:
         """With the features of these generators alone, given by their paths."""
         return replace(self, train=self.train.take(None, generators), validation=self.validation.take(None, generators))
 
+    @cached_property
+    def is_skewed(self) -> bool:
+        log = self.past.log
+        return not log.is_classification and LabelSummary.of(log.target[self.train_rows]).is_skewed
+
     @property
     def lesson(self) -> Lesson:
-        return Lesson(self.past, self.train, self.train_rows, self.chosen)
+        return Lesson(self.past, self.train, self.train_rows, self.chosen, self.is_skewed)
 
     def fit(self, stage: Stopwatch) -> Ensemble:
         return Ensemble.fit(self.past.config, self.lesson.fit, stage)
@@ -102,5 +131,5 @@ class Trial:
 def split_checks(matching: Array, scored: Array) -> list[Check]:
     return [
         Check(bool(matching.any()), "clock.where: no row matches it. Check its values against the training file."),
-        Check(bool(scored.any()), "validation: it holds out no labelled row. Hold out more, or choose another kind."),
+        Check(bool(scored.any()), NO_LABELLED_ROW),
     ]

@@ -16,6 +16,8 @@ class Grid:
     title: str
     frame: pd.DataFrame
     notes: list[str] = field(default_factory=list)
+    warnings: int = 0
+    """How many of the first notes are warnings. They go above the table, and the others below it."""
 
     @classmethod
     def of(cls, title: str, frame: pd.DataFrame) -> "Grid":
@@ -43,6 +45,8 @@ class Grid:
         from rich.text import Text
 
         console = Console(stderr=as_json, markup=False, highlight=False, emoji=False, soft_wrap=True)
+        for warning in self.notes[: self.warnings]:
+            console.print(Text(f"Warning: {printable(warning)}", "bold"))
         if as_json:
             print(json.dumps(json.loads(self.frame.to_json(orient="records", double_precision=15)), indent=2))
         else:
@@ -56,7 +60,7 @@ class Grid:
             console.width = console.width if sys.stdout.isatty() and console.width >= 7 * len(columns) + 30 else 1000
             console.print(Text(printable(self.title), "bold"))
             console.print(table, soft_wrap=False)
-        for note in self.notes:
+        for note in self.notes[self.warnings :]:
             console.print(Text(printable(note)))
 
 

@@ -8,8 +8,11 @@ import numpy as np
 
 from playhead.base.arrays import Array
 from playhead.base.work import in_parallel
+from playhead.data.labels import LabelSummary
 
 CALIBRATION_BINS = 10
+TWEEDIE_POWER = 1.5
+"""Halfway between Poisson and gamma: the variance grows with the mean, and exact zeros are allowed."""
 
 
 class Truth(NamedTuple):
@@ -18,13 +21,19 @@ class Truth(NamedTuple):
     labels: Array
     users: Array
     weights: Array
+    periods: Array
+    """Each row's stretch of time, where the score is to hold for other periods. Otherwise they are all 0."""
 
     @classmethod
-    def of(cls, labels: Array, users: Array | None = None, weights: Array | None = None) -> Self:
+    def of(
+        cls, labels: Array, users: Array | None = None, weights: Array | None = None, periods: Array | None = None
+    ) -> Self:
         """Without users, each row is its own."""
-        users = np.arange(len(labels)) if users is None else np.unique(users, return_inverse=True)[1]
         return cls(
-            np.asarray(labels, float), users, np.ones(len(labels)) if weights is None else np.asarray(weights, float)
+            labels=np.asarray(labels, float),
+            users=np.arange(len(labels)) if users is None else np.unique(users, return_inverse=True)[1],
+            weights=np.ones(len(labels)) if weights is None else np.asarray(weights, float),
+            periods=np.zeros(len(labels), int) if periods is None else np.unique(periods, return_inverse=True)[1],
         )
 
     def take(self, rows: Array) -> Self:
@@ -110,6 +119,18 @@ def mae(truth: Truth, predictions: Array) -> Score:
     return _mean(np.abs(truth.labels - predictions), truth.weights)
 
 
+def tweedie_deviance(truth: Truth, predictions: Array) -> Score:
+    """Like squared error it is least at the true mean, but it does not rest on the largest few amounts.
+
+    It is for amounts alone: a negative label counts as 0, and a prediction as at least a thousandth of the mean.
+    """
+    labels = np.maximum(truth.labels, 0)
+    means = np.maximum(predictions, labels.mean() / 1000)
+    a = 1 - TWEEDIE_POWER
+    b = 2 - TWEEDIE_POWER
+    return _mean(2 * (labels**b / (a * b) - labels * means**a / a + means**b / b), truth.weights)
+
+
 @dataclass(frozen=True)
 class Metric:
     function: Callable[[Truth, Array], Score]
@@ -133,12 +154,18 @@ METRICS = {
     "calibration_error": Metric(calibration_error, True),
     "rmse": Metric(rmse, False),
     "mae": Metric(mae, False),
+    "tweedie_deviance": Metric(tweedie_deviance, False),
 }
 
 
 def metrics_for(is_classification: bool) -> list[str]:
-    """The default comes first."""
     return [name for name, metric in METRICS.items() if metric.for_classification == is_classification]
+
+
+def default_metric(labels: LabelSummary, is_classification: bool) -> str:
+    if is_classification:
+        return "pr_auc" if labels.has_rare_positives else "auc"
+    return "tweedie_deviance" if labels.is_skewed else "rmse"
 
 
 def scores(truth: Truth, predictions: Array, is_classification: bool) -> dict[str, float | None]:

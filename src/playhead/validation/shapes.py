@@ -4,10 +4,11 @@ from typing import Literal
 
 import numpy as np
 
-from playhead.base.arrays import Array
+from playhead.base.arrays import Array, rows_where
 from playhead.base.sorting import sort_rows
 from playhead.data.ids import Ids
 from playhead.data.log import Log
+from playhead.data.order import comes_in_runs, is_sorted, is_sorted_by_label
 
 Shape = Literal["next", "period", "new users", "random"]
 WORDS: dict[Shape, str] = {
@@ -28,6 +29,8 @@ def shape_of(log: Log, rows: Log) -> Shape:
         return "new users"
     one_each = np.count_nonzero(np.bincount(users)) > 0.98 * len(rows) and _would_repeat(log, len(rows))
     if not log.data.time:
+        if is_in_label_order(log):
+            return "random"
         return "next" if one_each else "period" if _continues(log, rows) else "random"
     beyond = (rows.when >= np.quantile(log.when, 0.999, method="higher")).mean() > NEARLY_ALL
     if beyond and not one_each:
@@ -65,19 +68,65 @@ def _continues(log: Log, rows: Log) -> bool:
     return not ids_drift and drifts(log)
 
 
+def is_in_label_order(log: Log) -> bool:
+    """Whether a log without times is sorted by its label, or by its user or item and then its label."""
+    return not log.data.time and is_sorted_by_label(log.target, [ids.codes for ids in _keys(log)])
+
+
 def drifts(log: Log) -> bool:
-    """Whether the labels change along the file's rows: overall, or for a user, or for an item."""
-    keys = [log.ids(name) for name in (log.data.user_column, log.data.item) if name]
-    return any(_labels_drift(log.target, ids) for ids in (Ids(np.zeros(len(log), np.int32), 1), *keys))
+    """Whether the labels change along the file's rows: overall, or for a user, or for an item.
+
+    Neighbouring labels are alike in a sorted file too, and where rows were copied. Neither is drift.
+    """
+    if is_in_label_order(log):
+        return False
+    if log.data.item:
+        user, item = _keys(log)
+        if is_sorted(item.codes, user.codes) and comes_in_runs(user.codes):
+            return False
+        log = log.take(np.sort(np.unique(log.event_hashes(), return_index=True)[1]))
+    keys = _keys(log)
+    if not any(comes_in_runs(ids.codes) for ids in keys):
+        keys.append(Ids(np.zeros(len(log), np.int32), 1))
+    return any(_labels_drift(log.target, ids) for ids in keys)
+
+
+def has_copies(log: Log) -> bool:
+    """Whether rows with one user and item agree on the label far more often than the user's other rows do."""
+    item = log.data.item
+    if not item:
+        return False
+    log = log.take(rows_where(log.is_labelled))
+    users = log.users.codes
+    items = log.ids(item).codes
+    order = sort_rows(users, items)
+    agrees = np.diff(log.target[order]) == 0
+    is_same_user = np.diff(users[order]) == 0
+    is_repeat = is_same_user & (np.diff(items[order]) == 0)
+    others = agrees[is_same_user & ~is_repeat]
+    if is_repeat.sum() < max(10, len(log) / 200) or not len(others):
+        return False
+    return bool(1 - agrees[is_repeat].mean() < (1 - others.mean()) / 3)
+
+
+def _keys(log: Log) -> list[Ids]:
+    return [log.ids(name) for name in (log.data.user_column, log.data.item) if name]
 
 
 def _labels_drift(labels: Array, ids: Ids) -> bool:
-    """Whether neighbouring labels of an id are more alike than its labels are in general."""
+    """Whether neighbouring labels of an id are more alike than its labels in general, or its last unlike its first."""
     order = sort_rows(ids.codes)
     order = order[~np.isnan(labels[order])]
-    codes, counts = ids.codes[order], np.bincount(ids.codes[order], minlength=ids.size)
+    codes = ids.codes[order]
+    counts = np.bincount(codes, minlength=ids.size)
     centred = labels[order] - np.bincount(codes, labels[order], ids.size)[codes] / counts[codes]
     variance = np.bincount(codes, centred**2, ids.size)[codes] / counts[codes]
     by_chance = -variance / np.maximum(counts[codes] - 1, 1)
     excess = (centred[1:] * centred[:-1] - by_chance[1:])[codes[1:] == codes[:-1]]
-    return len(excess) > 30 and bool(excess.mean() > 4 * excess.std() / len(excess) ** 0.5)
+    ends = np.cumsum(counts)[counts > 1]
+    changes = centred[ends - 1] - centred[ends - counts[counts > 1]]
+    return any(map(_is_above_zero, (excess, changes, -changes)))
+
+
+def _is_above_zero(draws: Array) -> bool:
+    return len(draws) > 30 and bool(draws.mean() > 4 * draws.std() / len(draws) ** 0.5)

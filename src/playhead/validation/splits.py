@@ -14,10 +14,12 @@ from playhead.data.ids import uniform
 from playhead.data.log import Log
 from playhead.data.tables import Cells
 from playhead.data.times import find_format, to_time
-from playhead.history.clocks import Clock
+from playhead.history.clocks import Clock, Ticks, Time
 from playhead.history.rounds import count_rounds
 
 STOPPING_SHARE, STOPPING_ROWS = 0.1, 30_000
+WIDER_SHARES = (0.3, 0.4, 0.5)
+NO_LABELLED_ROW = "validation: it holds out no labelled row. Hold out more, or choose another kind."
 
 
 class Ranked(Protocol):
@@ -35,19 +37,27 @@ class Validation(Settings):
     def held(self, log: Log, clock: Clock, seed: int) -> Array:
         """The rows that no training row may see. Those of them that match the clock and have a label are scored."""
         marks = self.marks(log, clock, seed)
-        return marks > self.edge(self.ranked(marks), log, clock)
+        return marks > self.edge(self.ranked(marks, log), log, clock)
 
     def marks(self, log: Log, clock: Clock, seed: int) -> Array:
         """An integer for each row, which depends on the rows of its user alone."""
         raise NotImplementedError
 
-    def ranked(self, marks: Array) -> Array:
+    def ranked(self, marks: Array, log: Log) -> Array:
         """What `edge` needs of the marks, in order."""
         return np.sort(marks)
 
     def edge(self, ranked: Ranked, log: Log, clock: Clock) -> int:
         """The rows with a mark above it are held out."""
         raise NotImplementedError
+
+    def wider(self) -> list[Self]:
+        """Validations of this kind that hold out more, the smallest first."""
+        return [self.model_copy(update={"share": share}) for share in WIDER_SHARES]
+
+    def label_deadline(self, held: Log, whole: Log, clock: Clock) -> int | None:
+        """The tick before which a label must be known for a model to train on it, if there is one."""
+        return None
 
     def stopping(self, log: Log, clock: Clock, seed: int) -> Array:
         """Of a model's own rows, a part shaped like the validation rows, which tells it when to stop."""
@@ -63,21 +73,24 @@ def _stopping_share(log: Log) -> float:
 
 @VALIDATIONS.register
 class LastN(Validation):
-    """Each user's last `n` rounds."""
+    """Each user's last `n` labelled rounds, and whatever they did after those."""
 
     kind: str = "last_n"
     n: int = Field(1, ge=1)
     live: bool = True
 
     def marks(self, log: Log, clock: Clock, seed: int) -> Array:
-        rounds = count_rounds(log.users.codes, clock.position(log), clock.matching(log))
+        rounds = count_rounds(log.users.codes, clock.position(log), clock.matching(log) & log.is_labelled)
         return (rounds > 0) & (rounds <= self.n)
 
-    def ranked(self, marks: Array) -> Array:
+    def ranked(self, marks: Array, log: Log) -> Array:
         return np.zeros(0, np.int64)
 
     def edge(self, ranked: Ranked, log: Log, clock: Clock) -> int:
         return 0
+
+    def wider(self) -> list[Self]:
+        return [self.model_copy(update={"n": self.n * times}) for times in (2, 4, 8)]
 
     def stopping(self, log: Log, clock: Clock, seed: int) -> Array:
         last = count_rounds(log.users.codes, clock.position(log), np.ones(len(log), bool)) <= self.n
@@ -86,7 +99,7 @@ class LastN(Validation):
 
 @VALIDATIONS.register
 class Cut(Validation):
-    """The end of the log: its `last` days or rows, the rows `after` a time, or by default a `share` of its rows.
+    """The end of the log: its `last` days or rows, the rows `after` a time, or by default a `share` of its labels.
 
     Where the clock has blocks, the cut moves to the nearest edge.
     """
@@ -109,7 +122,12 @@ class Cut(Validation):
     def marks(self, log: Log, clock: Clock, seed: int) -> Array:
         return clock.position(log)
 
+    def ranked(self, marks: Array, log: Log) -> Array:
+        return np.sort(marks if self.last or self.after else marks[log.is_labelled])
+
     def edge(self, ranked: Ranked, log: Log, clock: Clock) -> int:
+        if not len(ranked):
+            raise InputError(NO_LABELLED_ROW)
         last = int(ranked[len(ranked) - 1])
         if (self.after or isinstance(self.last, str)) and (not log.data.time or clock.kind == "order"):
             raise InputError("validation: a cut at a time needs data.time and a clock that goes by it. Give rows.")
@@ -120,10 +138,21 @@ class Cut(Validation):
             edge = last - nanoseconds(self.last)
         else:
             edge = ranked[max(0, len(ranked) - (self.last or round(self.share * len(ranked))) - 1)]
+            edge = min(edge, last - 1)  # where the last time alone has more rows than were asked for
         if block := clock.block():
-            origin = clock.edge(last)
+            origin = clock.edge(clock.last_position(log))
             return origin + min(round((edge - origin) / block), (last - 1 - origin) // block) * block
         return edge
+
+    def wider(self) -> list[Self]:
+        return [cut.model_copy(update={"last": None, "after": None}) for cut in super().wider()]
+
+    def label_deadline(self, held: Log, whole: Log, clock: Clock) -> int | None:
+        """A model in use is trained before the period begins, so it lacks the labels that are still on their way."""
+        if not isinstance(clock, Time):
+            return None
+        start = clock.position(held).min(keepdims=True)
+        return int(clock.ticks_at(Ticks(start, start), whole.end.when).events[0])
 
     def stopping(self, log: Log, clock: Clock, seed: int) -> Array:
         return Cut(share=STOPPING_SHARE).held(log, clock, seed)
@@ -140,7 +169,7 @@ class _Drawn(Validation):
     def marks(self, log: Log, clock: Clock, seed: int) -> Array:
         return -float_order(uniform(self.hashes(log), f"validate {seed}"))
 
-    def ranked(self, marks: Array) -> Array:
+    def ranked(self, marks: Array, log: Log) -> Array:
         return sorted_distinct(marks)
 
     def edge(self, ranked: Ranked, log: Log, clock: Clock) -> int:
@@ -162,9 +191,9 @@ class Users(_Drawn):
 
 @VALIDATIONS.register
 class Random(_Drawn):
-    """A random `share` of the rows."""
+    """A random `share` of the rows. Copies of a row stay on one side."""
 
     kind: str = "random"
 
     def hashes(self, log: Log) -> Array:
-        return log.identity()
+        return log.draws()

@@ -8,7 +8,8 @@ from playhead.base.arrays import Array, Arrays, gather, kernel
 from playhead.base.sorting import as_int64, sort_rows
 from playhead.data.ids import uniform
 from playhead.data.log import Log
-from playhead.history.clocks import Ticks
+from playhead.history.clocks import Ticks, Time
+from playhead.history.in_log import ticks_in_log
 from playhead.history.timeline import sort_keys
 from playhead.pipelines.cluster import reading
 from playhead.pipelines.cluster.reading import Context
@@ -47,12 +48,23 @@ def _tick_arrays(ticks: Ticks) -> Arrays:
     return {TICK: ticks.events} | ({} if ticks.labels is ticks.events else {LABEL_TICK: ticks.labels})
 
 
-def later_slices(context: Context, later: Log, wanted: Array, live: bool = False) -> list[Shelf]:
-    """Rows to predict, placed after the training file's. Those that are `wanted` will get features."""
+def later_slices(
+    workers: Workers, shared: Shared, context: Context, past: list[Shelf], later: Log, wanted: Array, live: bool = False
+) -> list[Shelf]:
+    """Rows to predict, placed after the `past`, which has its ticks. Those that are `wanted` will get features."""
     ticks = context.config.the_clock.later_ticks(context.blank, later, live)
+    if not live and not isinstance(context.config.the_clock, Time):
+        rows = Shelf.write(context.folder, later.arrays)
+        own = np.min(workers.map("finding rows", _ticks_in_shelf, shared, past, later=rows), axis=0)
+        ticks = ticks.map(lambda values: np.minimum(values, own))
     arrays = later.arrays | _tick_arrays(ticks) | {"place": context.rows + np.arange(len(later)), LATER: wanted}
     shelf = Shelf.write(context.folder, arrays)
     return [shelf.cut(start, start + reading.SLICE_ROWS) for start in range(0, len(later), reading.SLICE_ROWS)]
+
+
+def _ticks_in_shelf(context: Context, shelf: Shelf, later: Shelf) -> Array:
+    arrays = shelf.read()
+    return ticks_in_log(context.config.the_clock, context.log(arrays), arrays[TICK], context.log(later.read()))
 
 
 def slice_rows(features: int) -> int:
@@ -60,12 +72,12 @@ def slice_rows(features: int) -> int:
     return min(reading.SLICE_ROWS, MOST_CELLS // max(features, 1))
 
 
-def arrange(workers: Workers, shared: Shared, shelves: list[Shelf], rows: int, by_content: bool = True) -> list[Shelf]:
+def arrange(workers: Workers, shared: Shared, shelves: list[Shelf], rows: int, orders_ties: bool = True) -> list[Shelf]:
     """The rows as slices of the timeline, of about so many `rows`. A flag that a shelf lacks is false there."""
     total, names = sum(map(len, shelves)), sorted({name for shelf in shelves for name in shelf.tapes})
     count = max(-(-total // rows), min(workers.threads, len(shelves)))
     stride = max(1, total // (SAMPLED_PER_SLICE * count))
-    keyed = workers.map("keying", _keyed, shared, filter(len, shelves), names=names, stride=stride, ties=by_content)
+    keyed = workers.map("keying", _keyed, shared, filter(len, shelves), names=names, stride=stride, ties=orders_ties)
     sample = np.concatenate([sample for _, sample in keyed])
     edges = sample[np.lexsort(sample.T[::-1])[np.arange(1, count) * len(sample) // count]]
     ranges = collect(workers.map("dealing by tick", _deal_by_range, shared, [shelf for shelf, _ in keyed], edges=edges))

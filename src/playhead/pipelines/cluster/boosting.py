@@ -1,7 +1,9 @@
 """The boosters' own Dask training, with the settings and the stopping rule that they have in one process."""
 
 import contextlib
+import time
 import warnings
+from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
@@ -15,6 +17,8 @@ from playhead.models.xgb import XGBoost
 
 Parts = list[tuple[Any, int]]
 """Futures of `Rows`, each with its length."""
+NOTICING_SECONDS = 5
+"""How long the scheduler may take to notice that a worker is gone."""
 
 
 def boost(
@@ -26,9 +30,28 @@ def boost(
 
     rows = [like if like is None else column(i, like) for i, like in enumerate(watched)]
     params = {name: value for name, value in params.items() if name not in ("nthread", "num_threads")}
-    with client.as_current(), model.own_errors():
-        saved = (_xgboost if isinstance(model, XGBoost) else _lightgbm)(client, params, rows, watched, watch)
+    train = _xgboost if isinstance(model, XGBoost) else _lightgbm
+    with client.as_current(), model.own_errors(), _blaming_lost_workers(client):
+        saved = train(client, params, rows, watched, watch)
     return watch.fitted(saved, sum(size for _, size in parts))
+
+
+@contextlib.contextmanager
+def _blaming_lost_workers(client: Any) -> Iterator[None]:
+    """The libraries report a lost worker as they do a wrong setting, so look at the workers first."""
+    workers = set(client.nthreads())
+    try:
+        yield
+    except Exception as error:
+        deadline = time.monotonic() + NOTICING_SECONDS
+        while not (lost := workers - set(client.nthreads())):
+            if time.monotonic() > deadline:
+                raise
+            time.sleep(0.1)
+        raise ConnectionError(
+            f"--cluster: a worker died while the trees were being grown ({', '.join(sorted(lost))}). The config is "
+            "not at fault. Check that worker's log and memory, and train again."
+        ) from error
 
 
 def _xgboost(client: Any, params: dict[str, Any], rows: list[Any], watched: Rows, watch: Watch) -> bytes:

@@ -41,7 +41,8 @@ def featurize_on(cluster: Any, config: Config, out: PathLike | None, wants_test:
             is_local = isinstance(context.config.the_clock, Time | Order)  # a row's tick needs no other row
             shelves = coded.slices if is_local else by_user(workers, shared, coded.slices)
             shelves = workers.map("ticking", ticked, shared, shelves)
-            shelves += [] if later is None else later_slices(context, later, np.ones(size, bool))
+            if later is not None:
+                shelves += later_slices(workers, shared, context, shelves, later, np.ones(size, bool))
             slices = arrange(workers, shared, shelves, slice_rows(width), coded.config.plan().minds_ties(context.blank))
             discard([*coded.slices, *shelves])
         with stage("features"):

@@ -6,10 +6,12 @@ from typing import Self
 import numpy as np
 
 from playhead.base.arrays import Array, Arrays, gather, rows_where
+from playhead.data.labels import LabelSummary
 from playhead.data.log import Log
 from playhead.features.table import Features
 from playhead.models import Examples
 from playhead.models.boosters import MOST_TREES, UNSTOPPED_TREES, Rows, Watch, can_stop, rows_of, some_rows
+from playhead.models.calibration import with_correction
 from playhead.models.lgbm import LightGBM
 from playhead.models.xgb import XGBoost
 from playhead.pipelines.cluster.arranging import LATER, PAST, arrange, later_slices, slice_rows
@@ -34,10 +36,13 @@ class Phase:
     schedule: Schedule
     train: list[Harvest]
     later: list[Harvest]
+    is_skewed: bool = False
 
     def swept(self, shards: list[Shelf], later: Log | None, wanted: Array, live: bool = False) -> Self:
         """For shards that have their choices, and rows to predict of which some are `wanted`."""
-        shelves = shards + (later_slices(self.context, later, wanted, live) if later else [])
+        shelves = list(shards)
+        if later:
+            shelves += later_slices(self.workers, self.shared, self.context, shards, later, wanted, live)
         slices = arrange(self.workers, self.shared, shelves, slice_rows(len(self.schedule.columns)))
 
         def harvests(flags: Pass) -> list[Harvest]:
@@ -45,6 +50,13 @@ class Phase:
 
         later_harvests = harvests(Pass(None if live else PAST, LATER)) if later else []
         return replace(self, train=harvests(Pass(PAST, TRAINS)), later=later_harvests)
+
+    def with_loss_chosen(self) -> Self:
+        """By the labels of this phase's training rows. The refit keeps the choice."""
+        if self.context.blank.is_classification:
+            return self
+        parts = [LabelSummary.of(harvest.arrays("target")["target"]) for harvest in self.train]
+        return replace(self, is_skewed=LabelSummary.of_parts(parts).is_skewed)
 
     def discard(self) -> None:
         discard(shelf for harvest in self.train + self.later for shelf in (harvest.rows, *harvest.shelves))
@@ -64,19 +76,38 @@ class Phase:
         assert isinstance(model, XGBoost | LightGBM)
         sample = self.sample(trains)
         unit = float(sample[1]["weight"].mean() or 1) if "weight" in sample[1] else 1.0
-        examples, sizes = _examples(self.context, i, *sample, unit), self.count(trains)
+        given = _examples(self.context, i, *sample, unit, self.is_skewed)
+        examples, sizes = model.prepared(given), self.count(trains)
         require_features(model, examples)
         params, trees = model.settings(examples, sum(sizes)), model.planned(sum(sizes), validated)
         watch, watched = Watch(trees or UNSTOPPED_TREES, False), some_rows(examples)
         next(model.grow(params, rows_of(examples), watched))  # a wrong setting shows here, by its name
         if not trees and any(aside := self.count(stops)):
-            stopping = _examples(self.context, i, *self.sample(stops, MOST_STOPPING_ROWS), unit)
+            stopping = _examples(self.context, i, *self.sample(stops, MOST_STOPPING_ROWS), unit, self.is_skewed)
+            stopping = model.prepared(stopping)
             if can_stop(sum(sizes), sum(aside), examples.labels[~sample[1][stops]], stopping.labels):
                 watch, watched, sizes = Watch(MOST_TREES, True), rows_of(stopping), np.subtract(sizes, aside).tolist()
-        settings = {"schedule": self.schedule, "i": i, "unit": unit, "stops": watch.stops_early}
+        settings = {
+            "schedule": self.schedule,
+            "i": i,
+            "unit": unit,
+            "stops": watch.stops_early,
+            "is_skewed": self.is_skewed,
+        }
         filled = [harvest for harvest, size in zip(self.train, sizes, strict=True) if size]
         parts = list(zip(self.workers.spread(_rows, self.shared, filled, **settings), filter(None, sizes), strict=True))
-        return boost(self.workers.client, model, params, parts, watched, watch)
+        fitted = boost(self.workers.client, model, params, parts, watched, watch)
+        return with_correction(model, fitted, given, self._mean_label(trains))
+
+    def _mean_label(self, flag: str) -> float:
+        """Of all the rows with a flag. A sample would have too few of a rare class."""
+        sums = np.zeros(2)
+        for harvest in self.train:
+            arrays = harvest.arrays(*harvest.rows.tapes.keys() & {"target", "weight", flag})
+            labels = arrays["target"][arrays[flag]]
+            weights = arrays["weight"][arrays[flag]] if "weight" in arrays else np.ones(len(labels))
+            sums += labels @ weights, weights.sum()
+        return float(sums[0] / sums[1])
 
     def predict(self, ensemble: Ensemble) -> tuple[Array, Array, Features]:
         """The rows to predict, in the timeline's order; each model's predictions; and what the last steps need."""
@@ -96,22 +127,29 @@ def _sample(context: Context, harvest: Harvest, schedule: Schedule, flag: str, s
     return harvest.features(context, schedule, rows), {name: gather(values, rows) for name, values in arrays.items()}
 
 
-def _examples(context: Context, i: int, features: Features, arrays: Arrays, unit: float) -> Examples:
+def _examples(context: Context, i: int, features: Features, arrays: Arrays, unit: float, is_skewed: bool) -> Examples:
     """`unit` is about the mean weight."""
     config, log = context.config, context.log(arrays)
     features = features.take(generators=config.generators(config.models[i]))
     weights = None if log.weights is None else log.weights / unit
+    stops = flags_of(i)[1]
     return Examples(
-        features, log.target, weights, log.is_classification, config.seed + i, lambda: arrays[flags_of(i)[1]]
+        features, log.target, weights, log.is_classification, config.seed + i, lambda: arrays[stops], None, is_skewed
     )
 
 
-def _rows(context: Context, harvest: Harvest, schedule: Schedule, i: int, unit: float, stops: bool) -> Rows:
+def _rows(
+    context: Context, harvest: Harvest, schedule: Schedule, i: int, unit: float, stops: bool, is_skewed: bool
+) -> Rows:
     trains, aside = flags_of(i)
     arrays = harvest.arrays(*harvest.rows.tapes.keys() & {"target", "weight", trains, aside})
     rows = rows_where(arrays[trains] & ~(arrays[aside] & stops))
     arrays = {name: gather(values, rows) for name, values in arrays.items()}
-    return rows_of(_examples(context, i, harvest.features(context, schedule, rows), arrays, unit))
+    model = context.config.models[i]
+    assert isinstance(model, XGBoost | LightGBM)
+    return rows_of(
+        model.prepared(_examples(context, i, harvest.features(context, schedule, rows), arrays, unit, is_skewed))
+    )
 
 
 def _predict(shared: tuple[Context, Ensemble], harvest: Harvest, schedule: Schedule) -> tuple[Array, Array, Features]:

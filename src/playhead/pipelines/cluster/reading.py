@@ -9,11 +9,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from playhead.base.arrays import Array, Arrays, gather
+from playhead.base.arrays import Arrays, gather
 from playhead.base.errors import InputError
 from playhead.base.files import require_file
 from playhead.base.work import in_parallel
 from playhead.data.ids import Vocabulary
+from playhead.data.labels import LabelSummary
 from playhead.data.log import End, Log
 from playhead.data.reader import Reader
 from playhead.data.settings import is_frame
@@ -60,8 +61,7 @@ class Coded:
     blank: Log
     slices: list[Shelf]
     """In the file's order."""
-    labels: Array
-    """The least and the greatest of each slice."""
+    labels: LabelSummary
     notes: list[str]
 
     def context(self, folder: Path, later: Log | None = None) -> Context:
@@ -91,7 +91,7 @@ def read_log(workers: Workers, config: Config) -> Coded:
     last = sum(map(len, slices)) - 1
     end = End(last, max(part.last_time for part in parts) if config.data.time else last)
     blank = replace(blank, vocabularies=of_sides | vocabularies, part_of=end)
-    return Coded(config, reader, blank, slices, np.concatenate([part.labels for part in parts]), notes)
+    return Coded(config, reader, blank, slices, LabelSummary.of_parts([part.labels for part in parts]), notes)
 
 
 def _batches(workers: Workers, source: Any) -> list[Any]:
@@ -148,16 +148,15 @@ class _Part(NamedTuple):
     ids: dict[str, pa.Array]
     matched: dict[str, int]
     last_time: int
-    labels: Array
+    labels: LabelSummary
 
 
 def _read(shared: tuple[Reader, Log], batch: Any, folder: Path) -> _Part:
     reader, blank = shared
     log = reader.later_log(table := reader.table(batch), blank, "required")
     ids = {name: found.labels for name, found in log.vocabularies.items() if name not in blank.vocabularies}
-    labels = np.array([np.fmin.reduce(log.target), np.fmax.reduce(log.target)])
     matched = Sheet(reader.data, reader.facts, table, reader.sides).matches()
-    return _Part(Shelf.write(folder, log.arrays), ids, matched, log.end.when, labels)
+    return _Part(Shelf.write(folder, log.arrays), ids, matched, log.end.when, LabelSummary.of(log.target))
 
 
 def _unified(workers: Workers, parts: list[_Part]) -> tuple[dict[str, Vocabulary], list[Shelf]]:

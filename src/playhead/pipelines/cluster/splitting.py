@@ -12,7 +12,7 @@ from playhead.data.log import End, Log
 from playhead.history.clocks import Ticks
 from playhead.models.boosters import Booster
 from playhead.pipelines.choice import NOTHING_LEFT, Check, choose, require, stopping_rows
-from playhead.pipelines.cluster.arranging import TICK
+from playhead.pipelines.cluster.arranging import LABEL_TICK, TICK
 from playhead.pipelines.cluster.reading import Context
 from playhead.pipelines.cluster.shelf import Shelf, Tape
 from playhead.pipelines.cluster.workers import Shared, Workers
@@ -73,8 +73,9 @@ def split(workers: Workers, shared: Shared, context: Context, shards: list[Shelf
 
 def _marks(context: Context, shard: Shelf) -> tuple[Tape, Tape]:
     config = context.config
-    marks = config.the_validation.marks(context.log(shard.read()), config.the_clock, config.seed)
-    arrays = {"marks": marks, "ranked": config.the_validation.ranked(marks)}
+    log = context.log(shard.read())
+    marks = config.the_validation.marks(log, config.the_clock, config.seed)
+    arrays = {"marks": marks, "ranked": config.the_validation.ranked(marks, log)}
     tapes = Shelf.write(context.folder, arrays).tapes
     return tapes["marks"], tapes["ranked"]
 
@@ -88,14 +89,19 @@ def _split(context: Context, item: tuple[Shelf, Tape], edge: int) -> tuple[Shelf
     return shard.taken(context.folder, rows_where(~is_held)), held, split_checks(matching, scored), Tally.of(log)
 
 
-def with_choices(workers: Workers, shared: Shared, context: Context, shards: list[Shelf], stops: bool) -> list[Shelf]:
-    """With the flags that say which rows each model trains on."""
+def with_choices(
+    workers: Workers, shared: Shared, context: Context, shards: list[Shelf], held: Log | None = None
+) -> list[Shelf]:
+    """With the flags that say which rows each model trains on. `held` has the validation rows, but not in the refit."""
     if not (shards := list(filter(len, shards))):
         raise InputError(NOTHING_LEFT)
     positions, times = zip(*workers.map("ranking", _positions, shared, shards), strict=True)
     ranked, counts = Merged(list(positions)), [m.last for m in context.config.models if isinstance(m.last, int)]
     latest, end = {n: ranked[max(0, len(ranked) - n)] for n in counts}, End(context.rows - 1, max(times))
-    chosen = workers.map("choosing", _choices, shared, shards, end=end, latest=latest, stops=stops)
+    config = context.config
+    deadline = None if held is None else config.the_validation.label_deadline(held, context.blank, config.the_clock)
+    settings = {"end": end, "latest": latest, "stops": held is not None, "deadline": deadline}
+    chosen = workers.map("choosing", _choices, shared, shards, **settings)
     require([checks for _, checks in chosen])
     return [shard for shard, _ in chosen]
 
@@ -107,10 +113,11 @@ def _positions(context: Context, shard: Shelf) -> tuple[Tape, int]:
 
 
 def _choices(
-    context: Context, shard: Shelf, end: End, latest: dict[int, int], stops: bool
+    context: Context, shard: Shelf, end: End, latest: dict[int, int], stops: bool, deadline: int | None
 ) -> tuple[Shelf, list[Check]]:
     arrays = shard.read()
-    history = History(context.config, replace(context.log(arrays), part_of=end), Ticks(arrays[TICK], arrays[TICK]))
+    ticks = Ticks(arrays[TICK], arrays.get(LABEL_TICK, arrays[TICK]))
+    history = History(context.config, replace(context.log(arrays), part_of=end), ticks, deadline)
     chosen, checks = choose(history, latest.__getitem__)
     flags = {TRAINS: np.any(chosen, axis=0)}
     for i, (model, own) in enumerate(zip(context.config.models, chosen, strict=True)):

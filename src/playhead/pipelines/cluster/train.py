@@ -42,9 +42,10 @@ def train_on(cluster: Any, config: Config, out: PathLike | None, stage: Stopwatc
             shards = by_user(workers, shared, coded.slices)
             shards = workers.map("ticking", ticked, shared, shards)
             parts = split(workers, shared, context, shards)
-            past = with_choices(workers, shared, context, parts.past, stops=True)
+            past = with_choices(workers, shared, context, parts.past, parts.held)
         with stage("features"):
             phase = phase.swept(past, parts.held, parts.scored, context.config.the_validation.live)
+            phase = phase.with_loss_chosen()
         validated = Ensemble.fit(coded.config, phase.fit, stage)
         with stage("scoring"):
             results, blend = _results(coded, phase, parts, validated)
@@ -52,11 +53,12 @@ def train_on(cluster: Any, config: Config, out: PathLike | None, stage: Stopwatc
             discard(past)
 
         with stage("refit features"):
-            whole = with_choices(workers, shared, context, shards, stops=False)
+            whole = with_choices(workers, shared, context, shards)
             phase = phase.swept(whole, test, np.ones(len(test or ()), bool))
         final = Ensemble.fit(coded.config, phase.fit, stage, validated)
         reader = replace(coded.reader, data=coded.config.data)
         run = Run(coded.config, reader, _mapped(workers, coded), Learnt(), validated, final, blend, results)
+        run.note_usual_gaps()
         if table is not None and test is not None:
             with stage("predicting"):
                 _predict(run, phase, shards, table, test)
@@ -90,7 +92,7 @@ def _predict(run: Run, phase: Phase, shards: list[Shelf], table: Any, test: Log)
     rows, members, for_steps = phase.predict(run.final)
     back, (some, theirs) = np.argsort(rows), _of_some_users(phase, shards, test)
     run.keep_test(table, test, members[:, back], run.final.blended(run.blend, members, for_steps)[back])
-    run.record["notes"] += replace(run, log=some).doubts(theirs)
+    run.results.add_warnings(replace(run, log=some).doubts(theirs))
     run.record["drift"] = record.drift(phase.sample(TRAINS)[0], phase.sample(LATER)[0], "test")
 
 

@@ -4,11 +4,14 @@ from typing import Any
 
 import numpy as np
 
+from playhead.data.labels import LabelSummary
 from playhead.data.profile import Profile, named
+from playhead.data.survey.known import most_telling
 from playhead.pipelines.recipes.kitchen import KeyLike, Kitchen
 
 MOST_TRAINING_ROWS = 1_000_000
 MOST_ROWS_FOR_GIBBS = 500_000
+MOST_OUTCOMES = 6
 
 
 def auto(k: Kitchen) -> None:
@@ -49,6 +52,7 @@ class _Auto:
         self.close: list[KeyLike] = [k.user, *k.with_user([*self.groups[:1], *self.contexts[:1]])]
         self.again = k.with_user(again)
         self.anybody = [*self.shared, *self.groups[3:], *self.facts, *self.traits]
+        self.is_skewed = k.survey.classes is None and LabelSummary.of(k.log.target).is_skewed
         self.residual = {"of": "anybody.residual"} if self.anybody else {}
 
     def describe_rows(self) -> None:
@@ -125,7 +129,10 @@ class _Auto:
 
     def describe_other_values(self) -> None:
         k = self.k
-        values = outcomes = [self._tamed(outcome) for outcome in k.survey.outcomes[:6]]
+        profiles = most_telling(k.survey, k.survey.outcomes, MOST_OUTCOMES)
+        if self.is_skewed:
+            profiles = [k.survey.profiles[k.data.target], *profiles]
+        values = outcomes = [self._as_number(profile) for profile in profiles]
         if k.duration and k.feature(
             "How much of each item was played, read off the next row.", "listen_ratio", **k.duration
         ):
@@ -143,9 +150,16 @@ class _Auto:
             )
             k.feature("", "last", name="habits", of=name, keys=[k.user], n=2)
 
-    def _tamed(self, outcome: Profile) -> str:
+    def _as_number(self, outcome: Profile) -> str:
+        """The name of a column whose means say what the outcome has been."""
+        if outcome.kind == "id":
+            usual = outcome.values.texts(np.bincount(outcome.codes).argmax(0, keepdims=True))[0]
+            literal = "NULL" if usual is None else "'" + usual.replace("'", "''") + "'"
+            sql = "CAST({0} AS VARCHAR) IS DISTINCT FROM " + literal.replace("{", "{{").replace("}", "}}")
+            return self.k.derive(f"unusual_{outcome.name}", sql, [outcome.name], "Whether it is not its usual value.")
         values = outcome.numbers[outcome.codes]
-        if outcome.is_flag or np.nanmin(values) < 0 or np.nanmax(values) < 10 * np.nanmean(values):
+        has_long_tail = np.nanmin(values) >= 0 and np.nanmax(values) >= 10 * np.nanmean(values)
+        if outcome.name != self.k.data.target and (outcome.is_flag or not has_long_tail):
             return outcome.name
         reason = "Its long tail would swamp a mean."
         return self.k.derive(f"log_{outcome.name}", "ln(1 + greatest({0}, 0)) + 0 * {0}", [outcome.name], reason)
@@ -153,9 +167,8 @@ class _Auto:
     def choose_models(self) -> None:
         k, rows = self.k, self._fewer_rows()
         declared = list(dict.fromkeys(f.get("name", f["kind"]) for f in k.draft.mapping()["features"]))
-        has_machine = (
-            bool(k.items) and len(k.log) <= MOST_ROWS_FOR_GIBBS and (k.survey.classes is None or not k.clock.has_order)
-        )
+        suits_machine = not self.is_skewed and (k.survey.classes is None or not k.clock.has_order)
+        has_machine = suits_machine and bool(k.items) and len(k.log) <= MOST_ROWS_FOR_GIBBS
         sparse = self._sparse_inputs() + ["tags"] * ("tags" in declared) if has_machine else []
         shared = rows | ({"use": declared} if set(sparse) - set(declared) else {})
         is_large = min(k.clock.matching(k.log).sum(), MOST_TRAINING_ROWS) > 500_000

@@ -11,7 +11,6 @@ from playhead.base.errors import InputError
 from playhead.base.settings import UNITS, nanoseconds
 from playhead.data.log import Log
 from playhead.data.profile import Kind, determines, named
-from playhead.data.reader import Reader
 from playhead.data.settings import Data
 from playhead.data.survey import Described, Survey
 from playhead.features import GENERATORS
@@ -27,10 +26,15 @@ KeyLike = str | list[str]
 @dataclass
 class Kitchen:
     survey: Survey
-    data: Data
+    log: Log
+    """The roles, and the columns that the clock needs."""
     clock: Clock
     validation: Validation
     draft: Draft
+
+    @property
+    def data(self) -> Data:
+        return self.log.data
 
     @property
     def user(self) -> KeyLike:
@@ -115,12 +119,6 @@ class Kitchen:
         span = np.ptp(np.quantile(self.log.when, [0.01, 0.99]))
         scales = ["1s", "20s", "10m", "6h", "7d", "180d"]
         return [scale for scale in scales if nanoseconds(scale) < span][-3:]
-
-    @cached_property
-    def log(self) -> Log:
-        """The roles alone."""
-        reader = Reader.open(self.data.model_copy(update={"joins": ()}), self.clock.needs())
-        return reader.training_log(self.survey.train)
 
     @cached_property
     def duration(self) -> dict[str, str] | None:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from playhead.base.errors import InputError
+from playhead.data.reader import Reader
 from playhead.data.survey import survey_of
 from playhead.features import GENERATORS
 from playhead.pipelines.config import Config
@@ -31,13 +32,9 @@ class Proposals:
 
 def propose(config: Config) -> Proposals:
     data = config.data
-    survey = survey_of(data)
-    if survey.test is None or survey.test.find(
-        data.target
-    ):  # nothing shows that the log's other columns are known beforehand
-        used = {need.column for need in config.needs() if need.own_row}
-        survey.columns = [column for column in survey.columns if column.about or column.name in used]
-    k = Kitchen(survey, data, config.the_clock, config.the_validation, Draft(""))
+    survey = survey_of(data, {need.column for need in config.needs() if need.own_row})
+    log = Reader.open(data, config.the_clock.needs()).training_log(survey.train)
+    k = Kitchen(survey, log, config.the_clock, config.the_validation, Draft(""))
     auto(k)
     recipe = k.draft.mapping()
 
@@ -69,9 +66,10 @@ def _candidates(k: Kitchen, columns: list[str], numbers: list[str]) -> Iterator[
     triples = [[*user, *pair] for pair in pairs] + [list(triple) for triple in itertools.combinations(columns, 3)]
     for key in near + pairs + triples:
         yield {"kind": "target_mean", "keys": [key]}
+    outcomes = [outcome.name for outcome in k.survey.outcomes if outcome.kind == "number"]
     for key in near:
         yield from ({"kind": kind, "keys": [key]} for kind in ("count", "spread", "last", "since"))
-        yield from ({"kind": "target_mean", "of": outcome.name, "keys": [key]} for outcome in k.survey.outcomes)
+        yield from ({"kind": "target_mean", "of": name, "keys": [key]} for name in outcomes)
         for half_life in (1, 5, 25, 200, *k.time_scales):
             yield {"kind": "decayed_mean", "keys": [key], "half_life": half_life}
     for key in [user, *([item] for item in k.items)]:

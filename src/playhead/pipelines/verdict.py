@@ -1,0 +1,104 @@
+"""What a validation score holds for, and what is wrong with it."""
+
+import numpy as np
+
+from playhead.base.arrays import Array
+from playhead.pipelines.config import Config
+from playhead.validation.metrics import METRICS, Truth
+from playhead.validation.paired import advantage
+
+FEWEST_ROWS = 100
+FEWEST_OF_A_CLASS = 30
+LARGE_BIAS = 0.25
+TOO_GOOD = 0.99
+
+
+def warnings_about(config: Config, truth: Truth, predictions: Array, constant: float) -> list[str]:
+    """The worst first. `constant` is the baseline's prediction: the mean label of the training rows."""
+    metric = str(config.metric)
+    found = [
+        _against_baseline(metric, truth, predictions, constant),
+        _too_few(metric, truth),
+        _too_good(metric, truth, predictions),
+        _only_for_a_contest(config),
+        _biased(truth, predictions),
+    ]
+    return [warning for warning in found if warning]
+
+
+def notes_on(config: Config) -> list[str]:
+    """The use that the score holds for, and what it does not check."""
+    if _only_for_a_contest(config):
+        notes = []
+    elif config.the_validation.live:
+        notes = [
+            "The score holds for live use: each row is predicted once the earlier ones and their labels are known."
+        ]
+    else:
+        notes = [
+            "The score holds for frozen use: a batch of rows is predicted without their labels, and none sees another."
+        ]
+    if undated := [join.label(number) for number, join in enumerate(config.data.joins) if not join.as_of]:
+        notes.append(f"Side tables without `as_of` may hold values from after the events: {', '.join(undated)}.")
+    return notes
+
+
+def _against_baseline(metric: str, truth: Truth, predictions: Array, constant: float) -> str | None:
+    """A model can rank well and still give worse chances or amounts than a constant does."""
+    baseline = np.full(len(predictions), constant)
+    of_level = "log_loss" if METRICS[metric].for_classification else "rmse"
+    for name in dict.fromkeys([metric, of_level]):
+        if name != "calibration_error" and advantage(name, truth, predictions, baseline).value < 0:
+            own, others = (METRICS[name](truth, line).value for line in (predictions, baseline))
+            return f"The model loses to its baseline, a constant prediction: {name} {own:.4f} against {others:.4f}."
+    if metric != "calibration_error" and not advantage(metric, truth, predictions, baseline).excludes_zero:
+        return f"The model is not shown to beat its baseline, a constant prediction: its lead in {metric} may be noise."
+    return None
+
+
+def _too_few(metric: str, truth: Truth) -> str | None:
+    rows = len(truth.labels)
+    counts = {"rows": (rows, FEWEST_ROWS)}
+    if METRICS[metric].for_classification:
+        positives = int(truth.labels.sum())
+        counts |= {"positives": (positives, FEWEST_OF_A_CLASS), "negatives": (rows - positives, FEWEST_OF_A_CLASS)}
+    short = [f"{what} ({count})" for what, (count, fewest) in counts.items() if count < fewest]
+    if not short:
+        return None
+    return f"The validation has too few {' and '.join(short)} to say how good the model is. It needs a longer log."
+
+
+def _too_good(metric: str, truth: Truth, predictions: Array) -> str | None:
+    if METRICS[metric].for_classification and METRICS["auc"](truth, predictions).value > TOO_GOOD:
+        return (
+            f"An AUC above {TOO_GOOD} usually means leakage. See `playhead importance`, and list under data.outcomes "
+            "any column that is known only after the event."
+        )
+    return None
+
+
+def _only_for_a_contest(config: Config) -> str | None:
+    clock = config.the_clock.kind
+    validation = config.the_validation.kind
+    if clock == "folds" and not config.data.time:
+        return (
+            "The log has no times, so the score holds for rows drawn at random from it, as in a contest. "
+            "Later rows may score lower."
+        )
+    if clock in ("peel", "folds"):
+        cause = f"The {clock} clock lets a row see other people's future"
+    elif validation != "cut" and (config.data.time or validation != "users"):
+        cause = f"With {validation} validation the models train on rows later than those that they are scored on"
+    else:
+        return None
+    return f"The score holds only for a contest. {cause}. For a service, use a live cut on the time or the order clock."
+
+
+def _biased(truth: Truth, predictions: Array) -> str | None:
+    """For rates and amounts, whose totals people add up."""
+    expected = np.average(truth.labels, weights=truth.weights)
+    found = np.average(predictions, weights=truth.weights)
+    by_chance = 3 * np.std(truth.labels - predictions) / len(predictions) ** 0.5
+    if truth.labels.min() >= 0 and abs(found - expected) > max(LARGE_BIAS * expected, by_chance):
+        return f"The mean prediction is {found:.4g}, and the mean label {expected:.4g}. The level may have changed."
+    return None
