@@ -9,7 +9,7 @@ from playhead.base.errors import InputError, nearest
 from playhead.base.settings import SECOND
 from playhead.base.sorting import sort_rows
 from playhead.data.numbers import to_numbers
-from playhead.data.profile import Profile, determines
+from playhead.data.profile import ID_WORDS, Profile, determines, named
 from playhead.data.survey.findings import ALL, Described, Survey, is_among
 from playhead.data.survey.hindsight import GIVEAWAY, Totals, explained, in_bins
 from playhead.data.tables import Table
@@ -110,7 +110,8 @@ def _has_history(profile: Profile) -> bool:
 
 
 def require_readable(table: Table, profile: Profile) -> None:
-    if profile.is_dirty:
+    """A bad cell among numbers must not turn them into a category. Among ids and tags, any text is in order."""
+    if profile.is_dirty and profile.kind != "tags" and not named(profile.name, ID_WORDS):
         try:
             to_numbers(table.cells(profile.name))
         except InputError as error:
