@@ -144,7 +144,11 @@ TRAININGS = {
         "models": [{"kind": "lightgbm", "last": 2000}, {"kind": "xgboost", "trees": 9, "negatives": 0.8}],
         "post": ["pull"],
     },
-    "delay": {"clock": {"kind": "time", "delay": "3h"}, "validation": "cut", "models": [{"kind": "xgboost", "trees": 20}]},
+    "delay": {
+        "clock": {"kind": "time", "delay": "3h"},
+        "validation": "cut",
+        "models": [{"kind": "xgboost", "trees": 20}],
+    },
     "users": {"clock": "order", "validation": {"kind": "users", "live": True}, "models": ["lightgbm"]},
     "random": {"clock": "folds", "validation": "random", "models": [{"kind": "lightgbm", "trees": 30}]},
 }

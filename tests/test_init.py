@@ -161,9 +161,10 @@ def test_the_emi_recipe_reads_a_ragged_survey_and_merges_its_twin_columns(tmp_pa
     assert playhead.train(config).metrics["validation"] < 9
 
 
-def test_a_log_without_a_name_like_a_user_asks_for_one(shop):
-    with pytest.raises(InputError, match="Pass --user, one of: who"):
-        playhead.init(shop.rename(columns={"CustomerID": "who"}), "bought")
+def test_a_log_without_a_name_like_a_user_is_one_stream_until_told_otherwise(shop):
+    anonymous = shop.rename(columns={"CustomerID": "who"})
+    assert not playhead.init(anonymous, "bought").data.has_users
+    assert playhead.init(anonymous, "bought", user="who").data.user == ("who",)
 
 
 def test_odd_names_stay_text_in_the_config(shop, tmp_path):

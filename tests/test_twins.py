@@ -270,7 +270,7 @@ def test_calendar_age_and_encodings():
         "one_hot(user=a)": [1, 0, 0],
         "one_hot(user=b)": [0, 1, 0],
         "scale(size)": [0, 0.25, 1],
-        "bucket(size<20)": [1, 0, 0],
+        "bucket(size below 20)": [1, 0, 0],
         "bucket(size>=20)": [0, 1, 1],
         "tags(list=x)": [0.5, 0, 0],
         "tags(list=y)": [0.5, 1, 0],

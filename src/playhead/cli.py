@@ -1,9 +1,11 @@
 """The command line: each command is a thin wrapper round the Python function of the same name."""
 
 import gc
+import io
 import json
 import logging
 import os
+import re
 import signal
 import sys
 from pathlib import Path
@@ -23,20 +25,20 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 
-Config = Annotated[Path, Argument(help="A YAML config.")]
-Run = Annotated[Path, Argument(help="A folder that `train` wrote.")]
-Runs = Annotated[list[Path], Argument(help="Runs, and any files of other tools' predictions.")]
-Rows = Annotated[Path, Argument(help="Rows with the training file's columns.")]
-OutTable = Annotated[Path, Option(help="A .csv or .parquet file to write.")]
-OutRun = Annotated[Path, Option(help="A new folder for the run.")]
-OutConfig = Annotated[Path, Option(help="The config to write.")]
+Config = Annotated[str, Argument(help="A YAML config.")]
+Run = Annotated[str, Argument(help="A folder that `train` wrote.")]
+Runs = Annotated[list[str], Argument(help="Runs, and any files of other tools' predictions.")]
+Rows = Annotated[str, Argument(help="Rows with the training file's columns.")]
+OutTable = Annotated[str, Option(help="A .csv or .parquet file to write.")]
+OutRun = Annotated[str, Option(help="A new folder for the run.")]
+OutConfig = Annotated[str, Option(help="The config to write.")]
 Force = Annotated[bool, Option("--force", help="Replace what is at --out.")]
 Json = Annotated[bool, Option("--json", help="Print JSON, not a table.")]
 Plugins = Annotated[bool, Option("--allow-plugins", help="Import the plugins that the run names.")]
 Joins = Annotated[list[str] | None, Option(help="A newer side table, as FILE or NAME=FILE. Repeatable.")]
 Cluster = Annotated[str | None, Option(help="Run on Dask: `local`, or the address of a scheduler.")]
-Answers = Annotated[Path | None, Option(help="The test rows' labels, to add test scores.")]
-On = Annotated[Path | None, Option(help="Rank the runs on this later file of labelled rows.")]
+Answers = Annotated[str | None, Option(help="The test rows' labels, to add test scores.")]
+On = Annotated[str | None, Option(help="Rank the runs on this later file of labelled rows.")]
 
 
 def _show(title: str, frame: Any, as_json: bool) -> None:
@@ -62,7 +64,7 @@ def _show_board(frame: Any, as_json: bool) -> None:
 
 
 def _newer(joins: list[str] | None) -> Any:
-    named = [join.split("=", 1) for join in joins or () if "=" in join and not Path(join).exists()]
+    named = [join.split("=", 1) for join in joins or () if re.match(r"[^/#:]+=", join) and not Path(join).exists()]
     return dict(named) if named and len(named) == len(joins or ()) else joins or ()
 
 
@@ -77,7 +79,7 @@ def _options(version: Annotated[bool, Option("--version", help="Print the versio
 
 @app.command()
 def demo(
-    out: Annotated[Path, Option(help="A folder to fill.")] = Path("playhead-demo"),
+    out: Annotated[str, Option(help="A folder to fill.")] = "playhead-demo",
     rows: Annotated[int, Option(help="How many rows to simulate.")] = 400_000,
     force: Force = False,
     as_json: Json = False,
@@ -88,7 +90,7 @@ def demo(
 
 @app.command()
 def simulate(
-    out: Annotated[Path, Option(help="A folder to fill.")],
+    out: Annotated[str, Option(help="A folder to fill.")],
     rows: Annotated[int, Option(help="How many training rows.")] = 100_000,
     seed: Annotated[int, Option(min=0)] = 0,
     force: Force = False,
@@ -105,11 +107,11 @@ def simulate(
 
 @app.command()
 def init(
-    train: Annotated[Path, Argument(help="The log: a file, a folder of parts or a quoted glob.")],
+    train: Annotated[str, Argument(help="The log: a file, a folder, a quoted glob, a URL or DATABASE#TABLE.")],
     target: Annotated[str, Option(help="The column to predict.")],
     out: OutConfig,
-    test: Annotated[Path | None, Option(help="The rows to predict. Validation mirrors them.")] = None,
-    join: Annotated[list[Path] | None, Option(help="A side table. Repeatable.")] = None,
+    test: Annotated[str | None, Option(help="The rows to predict. Validation mirrors them.")] = None,
+    join: Annotated[list[str] | None, Option(help="A side table. Repeatable.")] = None,
     user: Annotated[list[str] | None, Option(help="The user's column. Repeatable.")] = None,
     item: Annotated[str | None, Option(help="The item's column.")] = None,
     time: Annotated[str | None, Option(help="The column of times.")] = None,
@@ -118,6 +120,11 @@ def init(
     outcome: Annotated[list[str] | None, Option(help="A column known only after the event. Repeatable.")] = None,
     delay: Annotated[str | None, Option(help="How long a label takes to be known: 7d, or 0.")] = None,
     positive: Annotated[str | None, Option(help="Of the target's two values, the one to predict.")] = None,
+    columns: Annotated[str | None, Option(help="The names, as A,B,C, for a file without a header.")] = None,
+    separator: Annotated[str | None, Option(help="What separates cells: any text, or `whitespace`.")] = None,
+    quote: Annotated[str | None, Option(help="How quotes are escaped: double, backslash, or none.")] = None,
+    encoding: Annotated[str | None, Option(help="The text's encoding, such as cp1251.")] = None,
+    decimal: Annotated[str | None, Option(help="The decimal mark, `.` or `,`, for numbers like 1,234.")] = None,
     clock: Annotated[str | None, Option(help="time, order, peel or folds.")] = None,
     recipe: Annotated[str, Option(help="auto, deezer or emi.")] = "auto",
     force: Force = False,
@@ -137,6 +144,11 @@ def init(
         outcome=outcome or (),
         delay=delay,
         positive=positive,
+        columns=columns or (),
+        separator=separator,
+        quote=quote,
+        encoding=encoding,
+        decimal=decimal,
         clock=clock,
         recipe=recipe,
         force=force,
@@ -184,7 +196,7 @@ def observe(
 @app.command()
 def score(
     run: Run,
-    answers: Annotated[Path, Argument(help="The test rows' labels.")],
+    answers: Annotated[str, Argument(help="The test rows' labels.")],
     allow_plugins: Plugins = False,
     as_json: Json = False,
 ) -> None:
@@ -215,7 +227,7 @@ def importance(
 def slices(
     run: Run,
     by: Annotated[list[str] | None, Option(help="A column. Repeatable; history length by default.")] = None,
-    train: Annotated[Path | None, Option(help="The training file, for columns that the run does not hold.")] = None,
+    train: Annotated[str | None, Option(help="The training file, for columns that the run does not hold.")] = None,
     allow_plugins: Plugins = False,
     as_json: Json = False,
 ) -> None:
@@ -244,7 +256,7 @@ def leaderboard(
 @app.command()
 def report(
     runs: Runs,
-    out: Annotated[Path, Option(help="An .html file to write.")],
+    out: Annotated[str, Option(help="An .html file to write.")],
     answers: Answers = None,
     on: On = None,
     allow_plugins: Plugins = False,
@@ -289,6 +301,8 @@ def main() -> None:
     handler.setFormatter(Formatter())
     logger.handlers, logger.propagate = [handler], False
     logger.setLevel(logging.INFO)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # its encoding may lack a letter of a name
     gc.set_threshold(200_000)  # imports make many objects, and no garbage
     os.environ.setdefault("GOMP_SPINCOUNT", "3000")  # or two runs at once spend their time waiting for each other
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))  # so that drafts are cleared away

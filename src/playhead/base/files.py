@@ -5,6 +5,7 @@ import lzma
 import os
 import shutil
 import sys
+import tempfile
 import uuid
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -12,8 +13,7 @@ from contextvars import ContextVar
 from pathlib import Path
 
 from playhead.base.errors import InputError, nearest
-
-PathLike = str | Path
+from playhead.base.places import Place, Url
 
 _locked: ContextVar[frozenset[Path]] = ContextVar("locked", default=frozenset())
 
@@ -24,28 +24,41 @@ def require_file(path: Path) -> None:
         raise InputError(f"{path}: no such file. {nearest(path.name, there) if there else 'Check the path.'}")
 
 
-def read_text(path: Path) -> str:
-    """A file, perhaps compressed, in UTF-8, UTF-16 or the Western encoding of Windows."""
+def read_text(path: Path, encoding: str | None = None) -> str:
+    """A file, perhaps compressed. The default `encoding` is its byte-order mark's, or UTF-8, or else Windows-1252."""
     import pyarrow as pa
-    from charset_normalizer import from_bytes
+    from bs4.dammit import UnicodeDammit
 
     require_file(path)
     with lzma.open(path) if path.suffix == ".xz" else pa.input_stream(path) as stream:
-        match = from_bytes(stream.read(), cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=10).best()
-    if match is None:
-        raise InputError(f"{path} is not text. Save it in UTF-8.")
-    return str(match)
+        data = stream.read()
+    try:
+        if encoding:
+            text = data.decode(encoding)
+        else:
+            text = UnicodeDammit(data, user_encodings=["utf-8", "windows-1252", "latin-1"]).unicode_markup or ""
+    except UnicodeError as error:
+        raise InputError(f"{path} is not in {encoding}: {error}. Check the setting `encoding`.") from None
+    if "\0" in text[:1000]:
+        raise InputError(f"{path} is not text in UTF-8. Save it so, or name its `encoding`, such as utf-16-le.")
+    return text.removeprefix("\ufeff")
 
 
-def refuse_to_replace(path: Path, force: bool) -> None:
+def refuse_to_replace(path: Place, force: bool) -> None:
     """Stop unless `path` is free, an empty folder, or replaced on request."""
-    if not force and path.exists() and (path.is_file() or any(path.iterdir())):
+    if not force and path.exists() and (isinstance(path, Url) or path.is_file() or any(path.iterdir())):
         raise InputError(f"{path} already exists. Choose another --out, or pass --force to replace it.")
 
 
 @contextmanager
-def atomic(path: Path, replace: bool = True) -> Iterator[Path]:
+def atomic(path: Place, replace: bool = True) -> Iterator[Path]:
     """A place to write a file or a folder, which moves to `path` once the block ends well."""
+    if isinstance(path, Url):
+        with tempfile.TemporaryDirectory(prefix="playhead-") as folder:
+            yield Path(folder) / path.name
+            refuse_to_replace(path, replace)
+            path.upload(Path(folder) / path.name)
+        return
     path = path.resolve()
     path.parent.mkdir(parents=True, exist_ok=True)
     scratch = path.with_name(f".{path.name}.{uuid.uuid4().hex[:12]}")
@@ -71,10 +84,9 @@ def atomic(path: Path, replace: bool = True) -> Iterator[Path]:
 
 
 @contextmanager
-def locked(folder: Path, shared: bool = False) -> Iterator[None]:
+def locked(folder: Place, shared: bool = False) -> Iterator[None]:
     """Keep other writers from a folder, and unless the lock is `shared`, readers too. A block may ask for it again."""
-    folder = folder.resolve()
-    if sys.platform == "win32" or folder in _locked.get() or not folder.is_dir():
+    if isinstance(folder, Url) or sys.platform == "win32" or folder.resolve() in _locked.get() or not folder.is_dir():
         yield
         return
     import fcntl
@@ -87,7 +99,7 @@ def locked(folder: Path, shared: bool = False) -> Iterator[None]:
                 fcntl.flock(handle, fcntl.LOCK_SH if shared else fcntl.LOCK_EX)
             if os.path.samestat(os.fstat(handle), folder.stat()):  # or it was replaced while we waited
                 break
-        stack.callback(_locked.reset, _locked.set(_locked.get() | {folder}))
+        stack.callback(_locked.reset, _locked.set(_locked.get() | {folder.resolve()}))
         yield
 
 

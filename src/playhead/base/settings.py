@@ -13,6 +13,14 @@ from playhead.base.errors import InputError, nearest
 SECOND = 10**9
 UNITS = {"ns": 1, "us": 10**3, "ms": 10**6, "s": SECOND, "m": 60 * SECOND, "min": 60 * SECOND}
 UNITS |= {"h": 3600 * SECOND, "d": 86400 * SECOND, "w": 7 * 86400 * SECOND}
+UNIT_WORDS = {
+    word + plural: unit
+    for word, unit in [
+        ("millisecond", "ms"), ("sec", "s"), ("second", "s"), ("min", "m"), ("minute", "m"),
+        ("hr", "h"), ("hour", "h"), ("day", "d"), ("wk", "w"), ("week", "w"),
+    ]
+    for plural in ("", "s")
+}  # fmt: skip
 
 
 def wrong(key: str, message: str) -> PydanticCustomError:
@@ -81,11 +89,16 @@ class Registry(Generic[S]):
 
 
 def nanoseconds(duration: str) -> int:
-    """The length of `90s`, `30m`, `1.5h`, `5d` or `2w`."""
-    match = re.fullmatch(r"(\d+\.?\d*)\s*([a-z]+)", duration.strip())
-    if not match or match[2] not in UNITS:
-        raise ValueError(f"{duration!r} is not a length of time. Write a number and a unit, like 90s, 30m, 1h or 5d.")
-    length = round(float(match[1]) * UNITS[match[2]])
+    """The length of `90s`, `30m`, `1.5h`, `7D`, `2 weeks` or `1h 30m`."""
+    part = r"(\d+\.?\d*)\s*([A-Za-z]+)\s*"
+    parts = re.findall(part, duration) if re.fullmatch(f"({part})+", duration.strip()) else []
+    units = [UNIT_WORDS.get(word.lower(), word.lower()) for _, word in parts if word != "M"]  # which may be months
+    if not parts or len(units) < len(parts) or not UNITS.keys() >= set(units):
+        raise ValueError(
+            f"{duration!r} is not a length of time. Write a number and a unit, like 90s, 30m, 1h or 5d. "
+            "Months and years differ in length, so write them in days."
+        )
+    length = sum(round(float(number) * UNITS[unit]) for (number, _), unit in zip(parts, units, strict=True))
     if not 0 < length <= 36500 * UNITS["d"]:
         raise ValueError("must be more than zero, and at most 100 years.")
     return length

@@ -3,12 +3,14 @@
 import logging
 import math
 import os
+import sys
 import threading
 import time
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
+from pathlib import Path
 from typing import Any, TypeVar
 
 import psutil
@@ -22,12 +24,29 @@ R = TypeVar("R")
 logger = logging.getLogger("playhead")
 _limit: ContextVar[int | None] = ContextVar("threads", default=None)
 _deadline: ContextVar[float] = ContextVar("deadline", default=math.inf)
+CONTAINER_LIMITS = [Path("/sys/fs/cgroup/memory.max"), Path("/sys/fs/cgroup/memory/memory.limit_in_bytes")]
 HERE = -1
 """As a limit: the calling thread alone, with no pool or progress bar, for work that takes milliseconds."""
 
 
+_has_forked_openmp = False
+
+
+def _after_fork() -> None:
+    """The boosters' OpenMP threads do not survive a fork, and a child that asks for them waits for ever."""
+    global _has_forked_openmp
+    if not {"xgboost", "lightgbm"}.isdisjoint(sys.modules):
+        _has_forked_openmp = True
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)
+
+
 def threads() -> int:
     """How many threads a step may use: the config's `threads`, or every core open to this process."""
+    if _has_forked_openmp:
+        return 1
     return abs(_limit.get() or 0) or (
         len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     )
@@ -43,7 +62,8 @@ def _setting(variable: ContextVar[T], value: T) -> Iterator[None]:
 
 
 def thread_limit(limit: int | None) -> AbstractContextManager[None]:
-    return _setting(_limit, limit)
+    """Within the calling thread's own work, which is HERE, a config's limit changes nothing."""
+    return _setting(_limit, HERE if _limit.get() == HERE else limit)
 
 
 class OutOfTime(Exception):
@@ -117,5 +137,11 @@ class Stopwatch:
 
 def require_memory(size: float, what: str, remedy: str) -> None:
     """Refuse at once what the machine could never hold."""
-    if size > 2**28 and size > (total := psutil.virtual_memory().total):
+    if size > 2**28 and size > (total := _memory_limit()):
         raise InputError(f"{what} need {size / 2**30:,.1f} GiB, and this machine has {total / 2**30:.1f}. {remedy}")
+
+
+def _memory_limit() -> int:
+    """In a container, the host's memory is not ours."""
+    texts = [file.read_text().strip() for file in CONTAINER_LIMITS if file.is_file()]
+    return min([psutil.virtual_memory().total, *(int(text) for text in texts if text.isdecimal())])

@@ -26,8 +26,25 @@ def _database() -> Any:
 
 @cache
 def _unsteady_functions() -> set[str]:
-    query = "SELECT function_name FROM duckdb_functions() WHERE function_type = 'aggregate' OR stability = 'VOLATILE'"
-    return {name for (name,) in _database().cursor().execute(query).fetchall()}
+    """Those that read other rows, make more rows, draw at random or read the clock; and the macros that call them."""
+    query = "SELECT function_name, function_type, stability, macro_definition FROM duckdb_functions()"
+    functions = _database().cursor().execute(query).fetchall()
+    aggregates = {name for name, kind, _, _ in functions if kind == "aggregate"}
+    unsteady = {name for name, _, stability, _ in functions if stability == "VOLATILE"}
+    macros = [(name, _names_in(definition)) for name, kind, _, definition in functions if kind == "macro"]
+
+    def is_unsteady(called: set[str]) -> bool:
+        over_other_rows = "select" not in called and called & aggregates  # in a subquery it runs over this row's list
+        return bool(over_other_rows or called & unsteady or any(name.startswith(_CLOCKS) for name in called))
+
+    while more := {name for name, called in macros if name not in unsteady and is_unsteady(called)}:
+        unsteady |= more
+    return unsteady | aggregates
+
+
+def _names_in(sql: str) -> set[str]:
+    """The functions that it calls, and the keywords that matter."""
+    return set(re.findall(r"\w+(?=\"?\()|\bselect\b|\bcurrent_\w+", re.sub("'[^']*'", "", sql.lower())))
 
 
 def _nodes(tree: Any) -> Iterator[dict[str, Any]]:
@@ -65,6 +82,7 @@ def _compiled(name: str, sql: str) -> tuple[str, tuple[str, ...]]:
         or any(queries[0][clause] for clause in ("modifiers", "where_clause", "qualify"))
         or any(node.get("class") in _OTHER_ROWS for node in nodes)
         or any(function.startswith(_CLOCKS) or function in _unsteady_functions() for function in functions)
+        or any(_is_age_as_of_today(node) for node in nodes)
     ):
         raise InputError(
             f"data.derive.{name}: must depend on its own row alone: no aggregate, window, subquery, random number "
@@ -82,6 +100,11 @@ def _compiled(name: str, sql: str) -> tuple[str, tuple[str, ...]]:
     return _call("json_deserialize_sql", json.dumps(tree)).removeprefix("SELECT "), tuple(inputs)
 
 
+def _is_age_as_of_today(node: dict[str, Any]) -> bool:
+    arguments = node.get("children", node.get("arguments", ()))
+    return node.get("function_name", "").lower() == "age" and len(arguments) == 1
+
+
 def _call(function: str, argument: str) -> str:
     return _database().cursor().execute(f"SELECT {function}(?)", [argument]).fetchone()[0]
 
@@ -91,10 +114,19 @@ def evaluate(name: str, sql: str, inputs: list[pa.Array], rows: int) -> pa.Array
     import duckdb
 
     expression, names = _compiled(name, sql)
+    if re.search(r"(?i)\btimezone\b|\btime zone\b", sql):  # else it would take UTC for the named zone's own time
+        inputs = [_with_zone(values) for values in inputs]
     columns = {f"input {i}": values for i, values in enumerate(inputs)} | {"(row)": pa.nulls(rows)}
     try:
-        result = _database().cursor().from_arrow(pa.table(columns)).project(expression)
-        return pa.table(result).column(0).combine_chunks()
+        result = pa.table(_database().cursor().from_arrow(pa.table(columns)).project(expression))
     except (duckdb.Error, pa.ArrowException, OSError) as error:
         problem = re.sub(r"input (\d+)", lambda match: names[int(match[1])], str(error).splitlines()[0])
         raise InputError(f"data.derive.{name}: {problem}") from None
+    if len(result) != rows:
+        raise InputError(f"data.derive.{name}: must give one value for each row, and gave {len(result)} for {rows}.")
+    return result.column(0).combine_chunks()
+
+
+def _with_zone(values: pa.Array) -> pa.Array:
+    """Only where it matters, since DuckDB is several times slower on times that have a zone."""
+    return values.cast(pa.timestamp("us", "UTC")) if pa.types.is_timestamp(values.type) else values

@@ -12,11 +12,18 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from playhead.base.arrays import Array, gather, kernel, with_room
+from playhead.base.errors import InputError
 from playhead.base.sorting import float_order, sort_rows
+from playhead.data.arrow import MOST_TEXT, is_text
 
 NO_TEXT = pa.scalar(None, pa.string())
 MOST_DIGITS = 18
 """What a 64-bit integer always holds."""
+DAY = r"(\d{4}-\d\d-\d\d)"
+
+
+class TooMuchText(InputError):
+    pass
 
 
 @dataclass(frozen=True)
@@ -51,7 +58,23 @@ def _number_in_range(integers: Array, low: int, table: Array, places: Array) -> 
 
 
 def spell(values: pa.Array) -> pa.Array:
-    """The one text of each id: 7, 7.0 and "7" are "7"; "007" stays; None, NaN and "" are null."""
+    """The one text of each id: 7, 7.0 and "7" are "7"; "007" stays; None, NaN and "" are null.
+
+    An instant is spelt in UTC, to its last digit that is not 0, so midnight is its date alone.
+    """
+    if pa.types.is_timestamp(values.type):
+        values = values.cast(pa.timestamp(values.type.unit))
+    text = as_text(values)
+    if pa.types.is_integer(values.type) or not pc.any(pc.match_substring(text, ":")).as_py():
+        return text
+    text = pc.replace_substring_regex(
+        text, rf"^{DAY}[ T](\d\d:\d\d:\d\d)(\.\d*[1-9])?\.?0*(Z|\+00:?00| UTC)?$", r"\1 \2\3"
+    )
+    return pc.replace_substring_regex(text, f"^{DAY} 00:00:00$", r"\1")
+
+
+def as_text(values: pa.Array) -> pa.Array:
+    """Trimmed text, in which whole numbers and booleans have one spelling each, and blanks are null."""
     if pa.types.is_integer(values.type):
         return values.cast(pa.string())
     if pa.types.is_floating(values.type):
@@ -59,9 +82,11 @@ def spell(values: pa.Array) -> pa.Array:
         whole = (numbers == np.floor(numbers)) & (np.abs(numbers) < 2.0**63)
         integers = pa.array(np.where(whole, numbers, 0).astype(np.int64)).cast(pa.string())
         return pc.if_else(np.isnan(numbers), NO_TEXT, pc.if_else(whole, integers, values.cast(pa.string())))
+    if values.nbytes > MOST_TEXT and is_text(values.type):
+        raise TooMuchText("a column has over 2 GiB of different texts, the limit for ids. Shorten them, or hash them.")
     text = pc.utf8_trim_whitespace(normalised(values.cast(pa.string()), "NFC"))
-    if pc.any(pc.ends_with(text, ".0")).as_py():
-        text = pc.replace_substring_regex(text, r"^(0|-?[1-9]\d*)\.0$", r"\1")
+    if pc.any(pc.match_substring(text, ".0")).as_py():
+        text = pc.replace_substring_regex(text, r"^(0|-?[1-9]\d*)\.0+$", r"\1")
     is_boolean = pc.is_in(text, pa.array(["True", "TRUE", "False", "FALSE"]))
     return pc.if_else(pc.equal(text, ""), NO_TEXT, pc.if_else(is_boolean, pc.ascii_lower(text), text))
 
@@ -137,9 +162,15 @@ class Vocabulary:
         """Ids as people read them."""
         return [(text or "missing").replace("\x1f", ",") for text in self.texts(codes)]
 
-    def tags(self, codes: Array) -> list[list[str]]:
-        """Ids as lists of tags: `a|b`, `a, b`, `a;b` or `['a', 'b']`."""
-        lists = (re.split("[,;|]", (text or "").strip("[]{}()")) for text in self.texts(codes))
+    def has_tags_at_spaces(self) -> bool:
+        """Whether nothing but spaces could separate the tags in these ids."""
+        return not pc.any(pc.match_substring_regex(self.labels[: self.known or None], r"[,;|]|^\[")).as_py()
+
+    def tags(self, codes: Array, at_spaces: bool = False) -> list[list[str]]:
+        """Ids as lists of tags: `a|b`, `a, b`, `a;b` or `['a', 'b']`; or `at_spaces`, `a b`."""
+        lists = (
+            re.split(r"[,;|\s]" if at_spaces else "[,;|]", (text or "").strip("[]{}()")) for text in self.texts(codes)
+        )
         return [sorted({tag for part in parts if (tag := part.strip(" '\""))}) for parts in lists]
 
 

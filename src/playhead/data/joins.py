@@ -32,8 +32,7 @@ class Side:
         join = data.joins[number]
         if wanted is not None:
             wanted = {*wanted, *(name.partition(".")[2] for name in wanted), *join.by.values(), join.as_of or ""}
-        what, headers = f"the frame of data.joins[{number}]", [join.columns] if join.columns else []
-        table = read_table(join.file if source is None else source, wanted, what, headers)
+        table = read_table(join.file if source is None else source, wanted, f"the frame of data.joins[{number}]", join)
         side = cls(join, number, table, data.formats.get(join.as_of or ""))
         side._warn_of_conflicts()
         return side
@@ -52,7 +51,8 @@ class Side:
     def cells(self, name: str) -> Cells:
         """A column, with one more cell at the end: the blank that rows without a match link to."""
         cells = self.table.cells(self.find(name) or name)
-        return replace(cells, name=name, values=pa.concat_arrays([cells.values, pa.nulls(1, cells.values.type)]))
+        nested = None if cells.nested is None else _with_blank(cells.nested)
+        return replace(cells, name=name, values=_with_blank(cells.values), nested=nested)
 
     @cached_property
     def keys(self) -> Vocabulary:
@@ -107,3 +107,7 @@ class Side:
                 problem = f"but an earlier row with the duplicate key {key} has {kept!r}. The first row is used."
                 logger.warning("%s", cells.error(row, problem))
                 return
+
+
+def _with_blank(values: pa.Array) -> pa.Array:
+    return pa.concat_arrays([values, pa.nulls(1, values.type)])

@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 
 from playhead.base.arrays import Array, gather
 from playhead.base.errors import InputError
+from playhead.data.arrow import is_text
 from playhead.data.ids import NO_TEXT, distinct, normalised, spell
 from playhead.data.tables import Cells
 
@@ -18,6 +19,7 @@ NUMBER = r"^[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf|infinity)$"
 MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
 DATE = r"\d{4}[-/]\d\d?[-/]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{4}|\d\d?/\d\d?/\d\d"
 DATE += rf"|\d\d?[- ]{MONTH}[- ]\d{{2,4}}|{MONTH} \d\d?, \d{{4}}"
+DURATION = r"^(?:(?P<days>-?\d+) days?,? \+?)?(?P<minus>-?)(?P<h>\d+):(?P<m>[0-5]\d):(?P<s>[0-5]\d(?:\.\d+)?)$"
 FIRST_CELLS = 100
 STRAY_SHARE = 0.05
 LARGEST = float(np.finfo(np.float32).max)
@@ -37,7 +39,7 @@ def parse(values: pa.Array, decimal: str | None = None) -> tuple[Array, Array]:
         return np.asarray(values.to_numpy(zero_copy_only=False), float), np.zeros(len(values), bool)
     if pa.types.is_temporal(values.type):
         values = values.cast(pa.string())
-    if not (pa.types.is_string(values.type) and decimal == ","):
+    if not (is_text(values.type) and decimal == ","):
         with contextlib.suppress(pa.ArrowInvalid):
             values[:FIRST_CELLS].cast(
                 pa.float64(), safe=False
@@ -49,8 +51,23 @@ def parse(values: pa.Array, decimal: str | None = None) -> tuple[Array, Array]:
         text = _without_groups(text, decimal)
     words = pa.array(list(WORDS.values()), pa.float64()).take(pc.index_in(text, pa.array(list(WORDS))))
     numbers = pc.coalesce(pc.if_else(pc.match_substring_regex(text, NUMBER), text, NO_TEXT).cast(pa.float64()), words)
+    if pc.any(pc.match_substring(text, ":")).as_py():
+        numbers = pc.coalesce(numbers, _seconds(text))
     bad = pc.and_(numbers.is_null(), text.is_valid())
     return gather(numbers.to_numpy(zero_copy_only=False), places), gather(bad.to_numpy(zero_copy_only=False), places)
+
+
+def _seconds(text: pa.Array) -> pa.Array:
+    """Durations such as `0:44:59`, `2 days 03:00:00` or `1 day, 0:00:01.5`. Whether `3:45` has hours is unsettled."""
+    parts = pc.extract_regex(text, DURATION)
+
+    def number(name: str) -> Array:
+        digits = pc.struct_field(parts, name)
+        return pc.if_else(pc.equal(digits, ""), "0", digits).cast(pa.float64()).to_numpy(zero_copy_only=False)
+
+    sign = np.where(pc.equal(pc.struct_field(parts, "minus"), "-").fill_null(False), -1, 1)
+    seconds = 86_400 * number("days") + sign * (3600 * number("h") + 60 * number("m") + number("s"))
+    return pa.array(seconds, from_pandas=True)
 
 
 def _without_groups(text: pa.Array, decimal: str | None) -> pa.Array:
@@ -74,7 +91,7 @@ def to_numbers(cells: Cells, decimal: str | None = None) -> Array:
         row = int(bad.argmax())
         remedy = "Mend the cell, or leave it blank."
         if "," in str(cells.values[row]) and not decimal:
-            remedy = "If it is one, say which mark is the decimal point: set data.decimal to '.' or ','."
+            remedy = "If it is one, say which mark is the decimal point: set data.decimal (--decimal) to '.' or ','."
         raise cells.error(row, f"which is not a number. {remedy}")
     return np.where(np.abs(numbers) <= LARGEST, numbers + 0.0, np.nan)
 
@@ -95,7 +112,7 @@ def type_of(cells: Cells, decimal: str | None = None) -> Type:
         is_stray |= bad.sum() <= len(filled) and (filled % 1 > 0).any()
         has_unit = _all_match(texts, r"#[A-Z/0]+[!?]|-?[$€£¥]\s?-?[\d.,]+|-?[\d.,]+\s?[$€£¥%]")
         return "dirty" if is_stray or has_unit else "text"
-    if pa.types.is_string(cells.values.type) and pc.any(pc.match_substring_regex(cells.values, r"^0\d+$")).as_py():
+    if is_text(cells.values.type) and pc.any(pc.match_substring_regex(cells.values, r"^0\d+$")).as_py():
         return "text"
     return "integer" if (filled == np.floor(filled)).all() and (np.abs(filled) < 2.0**63).all() else "number"
 

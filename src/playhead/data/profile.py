@@ -51,12 +51,14 @@ class Profile:
     """Numbers, some of which cannot be read."""
 
     @classmethod
-    def of(cls, cells: Cells) -> Self:
+    def of(cls, cells: Cells, decimal: str | None = None) -> Self:
         places, labels = spell_rows([cells.values])
         found = pc.dictionary_encode(labels)
         values = Vocabulary(pa.concat_arrays([pa.nulls(1, pa.string()), found.dictionary]), 0)
         codes = gather(found.indices.fill_null(-1).to_numpy() + np.int32(1), places)
-        written, numbers = type_of(cells), parse(values.labels)[0].copy()
+        written = type_of(cells, decimal)
+        numbers, is_unread = parse(values.labels, decimal)
+        numbers = numbers.copy()
         kind: Kind = "id" if written == "text" or (written == "integer" and named(cells.name, ID_WORDS)) else "number"
         if len(values) - codes.all() < 2:
             kind = "constant"
@@ -69,9 +71,12 @@ class Profile:
                 numbers[codes], kind = to_seconds(cells, find_format(cells)), "date"
             except InputError:
                 numbers, kind = (numbers * np.nan, "date") if written == "date" else (numbers, kind)
-        elif written == "dirty" and parse(values.labels)[1].any():
+        elif written == "dirty" and is_unread.any():
             kind = "id"
-        return cls(cells.name, kind, codes, values, numbers, written in ("text", "dirty"), written == "dirty")
+        is_dirty = written == "dirty" or (
+            kind == "number" and bool(is_unread.any())
+        )  # as `1,204` is, without `decimal`
+        return cls(cells.name, kind, codes, values, numbers, written in ("text", "dirty"), is_dirty)
 
     @property
     def distinct(self) -> int:
@@ -147,10 +152,13 @@ def determines(a: Array, b: Array) -> bool:
 
 
 def _are_tags(cells: Cells, values: Vocabulary, written: str) -> bool:
-    if written != "text" and not (pa.types.is_string(cells.values.type) and named(cells.name, "tags?|genres|labels")):
+    is_named_so = pa.types.is_string(cells.values.type) and named(cells.name, "tags?|genres|labels|seq")
+    if written != "text" and not is_named_so:
         return False
-    lists = values.tags(np.arange(1, min(len(values), 5000)))
-    return sum(map(len, lists)) > 1.2 * len(lists) and sum(map(len, lists)) > 2.5 * len({t for ts in lists for t in ts})
+    lists = values.tags(np.arange(1, min(len(values), 5000)), is_named_so and values.has_tags_at_spaces())
+    count = sum(map(len, lists))
+    distinct_tags = len({tag for tags in lists for tag in tags})
+    return count > 1.2 * len(lists) and count > (1.5 if is_named_so else 2.5) * distinct_tags
 
 
 def _could_be_dates(name: str, sample: Array) -> bool:

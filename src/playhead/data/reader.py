@@ -63,7 +63,7 @@ class Reader:
         return replace(self, sides=sides)
 
     def table(self, source: Any) -> Table:
-        return read_table(source, self.wanted, headers=self.data.headers)
+        return read_table(source, self.wanted, form=self.data)
 
     def training_log(self, table: Table) -> Log:
         """The training file as a log. It settles the facts and the vocabularies."""
@@ -115,9 +115,9 @@ class Reader:
         sheet, data = Sheet(self.data, self.facts, table, self.sides), self.data
         if len(table) > 1 and not sheet.has(data.target):
             logger.info("%s has no column %r, so its rows come without labels.", table.source, data.target)
-        return self._read(
-            sheet, history, "optional", bool(data.id and table.find(data.id) and not sheet.has(data.user[0]))
-        )
+        sign_of_event = data.user[0] if data.has_users else data.time or data.item
+        only_answers = bool(data.id and table.find(data.id) and sign_of_event and not sheet.has(sign_of_event))
+        return self._read(sheet, history, "optional", only_answers)
 
     def is_outcome(self, name: str, derived: int | None = None, joined: int | None = None) -> bool:
         """Whether a column is known only after the event, or is made from or joined by one that is."""

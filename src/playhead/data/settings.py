@@ -1,25 +1,69 @@
 """The `data` section of a config, and what the rest of a config asks of it."""
 
+import codecs
+import os
+from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any, Literal, NamedTuple, Self
 
-from pydantic import BeforeValidator, Field, PlainSerializer, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, PlainSerializer, model_validator
 
+from playhead.base.places import Place, Url, place
 from playhead.base.settings import Names, Settings, as_list, wrong
+from playhead.data.databases import Database
+from playhead.data.text import Quote
 
 FRAME = "(a frame)"
+EVERYONE = "(all)"
+"""The user of a log that has no column for one. Its rows are one stream."""
 
 
 def is_frame(source: Any) -> bool:
-    return hasattr(source, "__arrow_c_stream__")
+    """A pandas, Polars or Arrow frame, or a lazy one of Polars."""
+    return hasattr(source, "__arrow_c_stream__") or hasattr(type(source), "collect_schema")
+
+
+def as_source(given: Any) -> Any:
+    """A text as the path, URL or database that it names. Anything else stays as it is."""
+    if not isinstance(given, str | Path):
+        return given
+    return Database.named_by(str(given)) or place(given)
+
+
+def moved(source: Any, move: Callable[[Path], Place]) -> Any:
+    """The source with its path on this machine, if it has one, changed by `move`."""
+    if isinstance(source, Database):
+        return replace(source, address=moved(source.address, move))
+    return move(source) if isinstance(source, Path) else source
+
+
+def relative_to(source: Any, folder: Place) -> str:
+    """How a config in `folder` names a source: by a relative path, unless that would climb far or cannot be had."""
+
+    def relative(path: Path) -> Path:
+        if isinstance(folder, Url):
+            return path.resolve()
+        found = Path(os.path.relpath(path.resolve(), folder.resolve()))
+        return path.resolve() if found.parts[:3] == ("..",) * 3 else found
+
+    source = moved(source, relative)
+    return source.as_posix() if isinstance(source, Path) else str(source)
 
 
 def _source(given: Any) -> Any:
-    if isinstance(given, str | Path):
-        return Path(given).expanduser()
-    if not is_frame(given):
-        raise ValueError("should be a path or a DataFrame.")
-    return given
+    source = as_source(given)
+    if not (isinstance(source, Path | Url | Database) or is_frame(source)):
+        raise ValueError("should be a path, a URL or a DataFrame.")
+    return source
+
+
+def _encoding(name: str) -> str:
+    try:
+        codecs.lookup(name)
+    except LookupError:
+        raise ValueError(f"{name!r} is no encoding. Name one like utf-8, cp1251 or shift_jis.") from None
+    return name
 
 
 def _pairs(given: Any) -> Any:
@@ -41,7 +85,24 @@ class Need(NamedTuple):
     """Whether a row reads it of itself, which rules out the target and outcomes."""
 
 
-class Join(Settings):
+class TextFile(Settings):
+    """How a text file is written, where it does not show that itself."""
+
+    columns: Names = ()
+    """The names, for a file without a header."""
+    separator: Annotated[str, Field(min_length=1)] | None = None
+    """Any text, or `whitespace` for runs of spaces and tabs."""
+    quote: Quote | None = None
+    """`double` or `backslash`, as a quote is written inside a quoted cell; or `none`, if quotes are plain text."""
+    encoding: Annotated[str, AfterValidator(_encoding)] | None = None
+
+    @property
+    def headers(self) -> list[tuple[str, ...]]:
+        """The names that a file without a header may have."""
+        return [self.columns] if self.columns else []
+
+
+class Join(TextFile):
     file: Source
     by: Annotated[dict[str, str], BeforeValidator(_pairs), Field(min_length=1)]
     """The log's columns, each with its name in the side table."""
@@ -49,16 +110,21 @@ class Join(Settings):
     """Qualifies a column that another table has too, as `name.column`. The file's stem by default."""
     as_of: str | None = None
     """A column of times: each row of the log gets its key's latest version from strictly before it."""
-    columns: Names = ()
-    """The names, for a file without a header."""
 
     def label(self, number: int) -> str:
-        return self.name or (f"join{number}" if is_frame(self.file) else Path(self.file).name.split(".")[0])
+        if self.name:
+            return self.name
+        if isinstance(self.file, Path | Url):
+            return self.file.name.split(".")[0]
+        if isinstance(self.file, Database) and not self.file.is_query:
+            return self.file.selection.split(".")[-1]
+        return f"join{number}"
 
 
-class Data(Settings):
+class Data(TextFile):
     train: Source
-    user: Annotated[Names, Field(min_length=1)]
+    user: Annotated[Names, BeforeValidator(lambda given: given or EVERYONE)] = (EVERYONE,)
+    """A column, or several that make one id. Without any, the rows are one stream."""
     target: str
     test: Source | None = None
     id: str | None = None
@@ -75,8 +141,6 @@ class Data(Settings):
     formats: dict[str, str] = Field(default_factory=dict)
     """By column, how its times are written: `s`, `ms`, `us`, `ns`, `spreadsheet`, or a `strptime` pattern."""
     decimal: Literal[".", ","] | None = None
-    columns: Names = ()
-    """The names, for files without a header."""
 
     @model_validator(mode="after")
     def _check_roles(self) -> Self:
@@ -94,6 +158,10 @@ class Data(Settings):
         return [tuple(name for name in self.columns if name not in names) for names in dropped if self.columns]
 
     @property
+    def has_users(self) -> bool:
+        return self.user != (EVERYONE,)
+
+    @property
     def user_column(self) -> str:
         """The name of the user's id. Several columns make one id."""
         return "+".join(self.user)
@@ -102,11 +170,11 @@ class Data(Settings):
     def sources(self) -> list[Any]:
         return [source for source in (self.train, self.test, *(join.file for join in self.joins)) if source is not None]
 
-    def located(self, folder: Path) -> Self:
+    def located(self, folder: Place) -> Self:
         """With relative paths taken from `folder`."""
 
         def locate(source: Any) -> Any:
-            return folder / source if isinstance(source, Path) else source
+            return moved(source, lambda path: path if path.is_absolute() else folder / path.as_posix())
 
         joins = tuple(join.model_copy(update={"file": locate(join.file)}) for join in self.joins)
         return self.model_copy(update={"train": locate(self.train), "test": locate(self.test), "joins": joins})

@@ -1,7 +1,7 @@
 """One file with its side tables and derived columns: any column by name, still as it was written."""
 
 import contextlib
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
@@ -14,7 +14,7 @@ from playhead.data.ids import spell, spell_rows
 from playhead.data.joins import Side
 from playhead.data.log import Facts
 from playhead.data.numbers import Type, to_numbers, type_of
-from playhead.data.settings import Data
+from playhead.data.settings import EVERYONE, Data
 from playhead.data.tables import Cells, Table
 from playhead.data.times import ISO, find_format, to_seconds, to_time
 
@@ -40,6 +40,8 @@ class Sheet:
         names = list(self.data.derive)[:derived]
         if name in names:
             return self._memo((name, joined), lambda: self._derive(name, names.index(name), joined))
+        if name == EVERYONE:
+            return Found(Cells(name, pa.array(np.ones(len(self.table), np.int8)), self.table.source, self.table.place))
         if self.facts.in_log.setdefault(name, self.table.find(name) is not None):
             if self.table.find(name) is None and path.startswith("features"):
                 remedy = "Add it or, if it is known only after the event, list it in data.outcomes."
@@ -49,7 +51,12 @@ class Sheet:
             return Found(self.table.cells(name, path))
         sides = [side for side in self.sides[:joined] if side.find(name)]
         if len(sides) > 1:
-            raise InputError(f"{path}: write {' or '.join(f'{s.name}.{name}' for s in sides)}, since each has {name}.")
+            options = {f"{side.name}.{name.removeprefix(f'{side.name}.')}": None for side in sides}
+            if len(options) < len(sides):
+                raise InputError(
+                    f"{path}: two side tables called {sides[0].name} have {name}. Give each join a `name`."
+                )
+            raise InputError(f"{path}: write {' or '.join(options)}, since each has {name}.")
         if not sides:
             others = [*names, *(column for side in self.sides for column in side.table.names)]
             is_offer = path.startswith("features") and "." in name
@@ -74,8 +81,9 @@ class Sheet:
         """A cell for each row of the log."""
         if found.side is None:
             return found.cells
-        values = found.cells.values.take(self.link(found.side))
-        return replace(found.cells, values=values, source=self.table.source, place=self.table.place)
+        link = self.link(found.side)
+        nested = None if found.cells.nested is None else found.cells.nested.take(link)
+        return Cells(found.cells.name, found.cells.values.take(link), self.table.source, self.table.place, nested)
 
     def link(self, number: int) -> Array:
         side = self.sides[number]
@@ -110,6 +118,8 @@ class Sheet:
 
     def _typed(self, cells: Cells, reader: str) -> pa.Array:
         """The column as SQL should see it."""
+        if cells.nested is not None:
+            return cells.nested
         kind = self.type(cells, f"{cells.name} in {reader}")
         if kind in ("text", "dirty"):
             places, labels = spell_rows([cells.values])
@@ -121,6 +131,9 @@ class Sheet:
             with contextlib.suppress(pa.ArrowInvalid):  # exact beyond 2**53
                 return spell(cells.values).cast(pa.int64())
         numbers = to_numbers(cells, self.data.decimal)
+        if (np.abs(numbers) >= 2.0**63).any() and not pa.types.is_floating(cells.values.type):
+            with contextlib.suppress(pa.ArrowInvalid):  # whole numbers beyond 64 bits, such as unsigned hashes
+                return spell(cells.values).cast(pa.decimal128(38, 0))
         if kind == "integer" and (fractions := numbers % 1 > 0).any():
             problem = f"but data.derive.{reader} saw only whole numbers in training. Round it, or train with this row."
             raise cells.error(int(fractions.argmax()), problem)

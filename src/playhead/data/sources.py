@@ -1,4 +1,4 @@
-"""Files, folders and frames as tables, each kind by its library."""
+"""Files, folders, frames and databases as tables, each kind by its library."""
 
 import contextlib
 import csv
@@ -8,7 +8,7 @@ import json
 import re
 import shutil
 import tempfile
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from lzma import LZMAError
 from pathlib import Path
@@ -20,20 +20,23 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
-from python_calamine import CalamineError
+from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
 
 from playhead.base.errors import InputError
 from playhead.base.files import read_text, require_file
-from playhead.data.settings import is_frame
-from playhead.data.tables import Table, loose
-from playhead.data.text import Layout
+from playhead.base.places import Url, local_copy
+from playhead.data.databases import Database
+from playhead.data.frames import Choice, read_frame, table_of
+from playhead.data.ids import spell
+from playhead.data.settings import TextFile, as_source
+from playhead.data.tables import Cells, Table, loose
+from playhead.data.text import HEAD_BYTES, Layout
 
-Choose = Callable[[list[str]], list[str]]
-Headers = Sequence[Sequence[str]]
 COMPRESSED = r"(\.gz|\.bz2|\.xz|\.zst|\.lz4)?$"
 ARCHIVES = r"\.(zip|tar|tgz|tar\.gz|tar\.bz2|tar\.xz)$"
 PARQUET = r"\.(parquet|pq)$"
 SIDECARS = r"(^|/)([._]|readme|license)"
+TIME_UNITS = ["s", "ms", "us", "ns"]
 
 
 @dataclass(frozen=True)
@@ -45,65 +48,34 @@ class Batch:
 
 
 def read_table(
-    source: Any, wanted: Collection[str] | None = None, what: str = "the frame", headers: Headers = ()
+    source: Any, wanted: Collection[str] | None = None, what: str = "the frame", form: TextFile | None = None
 ) -> Table:
-    """`wanted` limits the columns. Text without a header takes the first of `headers` that has its width."""
-    keep = None if wanted is None else {loose(name) for name in wanted}
-
-    def choose(names: list[str]) -> list[str]:
-        return [name for name in names if (keep is None or loose(name) in keep) and names.count(name) == 1]
-
+    """`wanted` limits the columns, `what` is how messages call a frame, and `form` says how text is written."""
+    source = as_source(source)
+    choose = Choice(wanted)
+    form = form or TextFile()
     if isinstance(source, Table):
         return source
     if isinstance(source, Batch):
         whole = source.whole
-        parts = [_read_part(part, str(part), whole, choose, headers, own) for part, own in source.parts.items()]
+        parts = [_read_part(part, str(part), whole, choose, form, own) for part, own in source.parts.items()]
         return stacked(str(whole), parts)
-    if not isinstance(source, str | Path):
-        return _read_frame(source, what, choose)
-    return _read_path(Path(source), str(source), choose, headers)
+    if isinstance(source, Database):
+        names, arrow = source.read(choose.columns)
+        return table_of(str(source), names, arrow, choose)
+    if not isinstance(source, Path | Url):
+        return read_frame(source, what, choose)
+    with local_copy(source) as path:
+        return _read_path(path, str(source), choose, form)
 
 
-def _read_frame(frame: Any, what: str, choose: Choose) -> Table:
-    if isinstance(frame, pd.Series):  # a row of a frame, or else a column
-        frame = frame.to_dict() if frame.index.inferred_type == "string" else frame.to_frame()
-    if isinstance(frame, Mapping) and frame and all(pd.api.types.is_list_like(value) for value in frame.values()):
-        if len({len(column) for column in frame.values()}) > 1:
-            raise InputError(f"{what} has columns of different lengths.")
-        return Table(what, list(frame), pa.table({name: _as_arrow(frame[name]) for name in choose(list(frame))}))
-    if isinstance(frame, pd.DataFrame):
-        names = [str(name) for name in frame.columns]
-        columns = dict(zip(names, (column for _, column in frame.items()), strict=True))
-        return Table(
-            what, names, pa.table({name: _as_arrow(columns[name]) for name in choose(names)}), index=frame.index
-        )
-    if is_frame(frame):
-        arrow = pa.table(frame)
-        return Table(what, arrow.column_names, arrow.select(choose(arrow.column_names)))
-    rows = [frame] if isinstance(frame, Mapping) else frame
-    if not (isinstance(rows, list) and all(isinstance(row, Mapping) for row in rows)):
-        raise InputError(f"{what} should be a path, a DataFrame, a row as a dict, or a list of such rows.")
-    names = list({name: None for row in rows for name in row})
-    return Table(what, names, pa.table({name: _as_arrow([row.get(name) for row in rows]) for name in choose(names)}))
-
-
-def _as_arrow(column: Any) -> pa.Array:
-    try:
-        is_numpy = isinstance(getattr(column, "dtype", None), np.dtype)  # which Arrow takes much sooner than a Series
-        return pa.array(np.asarray(column) if is_numpy else column, from_pandas=True)
-    except (pa.ArrowException, OverflowError):  # cells of several types are judged one by one, by their spelling
-        return pa.array(pd.Series(column, dtype=object).map(str, na_action="ignore"), pa.string(), from_pandas=True)
-
-
-def _read_path(path: Path, shown: str, choose: Choose, headers: Headers, groups: Sequence[int] = ()) -> Table:
+def _read_path(path: Path, shown: str, choose: Choice, form: TextFile, groups: Sequence[int] = ()) -> Table:
     def is_a(suffixes: str) -> bool:
         return bool(re.search(suffixes, path.name.lower()))
 
     if not path.is_file() and (parts := files_of(path)):
         names = [str(part).replace(str(path), shown) for part in parts]
-        return stacked(
-            shown, [_read_part(p, name, path, choose, headers) for p, name in zip(parts, names, strict=True)]
-        )
+        return stacked(shown, [_read_part(p, name, path, choose, form) for p, name in zip(parts, names, strict=True)])
     require_file(path)
     try:
         if is_a(ARCHIVES):
@@ -111,34 +83,51 @@ def _read_path(path: Path, shown: str, choose: Choose, headers: Headers, groups:
                 shutil.unpack_archive(path, folder, **({} if is_a(r"\.zip$") else {"filter": "data"}))  # type: ignore[arg-type]
                 if not files_of(Path(folder)):
                     raise InputError(f"{shown} holds no table.")
-                return _read_path(Path(folder), shown, choose, headers)
+                return _read_path(Path(folder), shown, choose, form)
         if is_a(PARQUET):
             return _read_parquet(path, shown, choose, groups)
         if is_a(r"\.(feather|arrow)$"):
-            return _read_frame(pa.ipc.open_file(path).read_all(), shown, choose)
+            return read_frame(pa.ipc.open_file(path).read_all(), shown, choose)
         if is_a(r"\.(xlsx|xlsm|xls|ods)$"):
-            sheet = pd.read_excel(path, header=None, dtype=object, na_filter=False, engine="calamine")
-            return _read_text(lambda: sheet.to_csv(header=False, index=False), shown, choose, headers)
-        if is_a(rf"\.(jsonl|ndjson|json){COMPRESSED}"):
-            text = read_text(path).strip()
-            rows = (
-                json.loads(text) if text[:1] == "[" else [json.loads(line) for line in text.split("\n") if line.strip()]
+            text = _first_visible_sheet(path).to_csv(header=False, index=False)
+            return _read_text(
+                lambda: text, shown, choose, form.model_copy(update={"separator": ",", "quote": "double"})
             )
-            return _read_frame(rows, shown, choose)
-        return _read_text(lambda: read_text(path), shown, choose, headers)
+        if is_a(rf"\.(jsonl|ndjson|json){COMPRESSED}"):
+            return read_frame(_json_rows(read_text(path, form.encoding).strip()), shown, choose)
+        return _read_text(lambda: read_text(path, form.encoding), shown, choose, form)
     except InputError:
         raise
     except (pa.ArrowException, csv.Error, OSError, EOFError, ValueError, BadZipFile, CalamineError, LZMAError) as error:
         raise InputError(f"{shown} cannot be read: {str(error).strip()}. Mend or export it again.") from None
 
 
-def _read_parquet(path: Path, shown: str, choose: Choose, groups: Sequence[int]) -> Table:
+def _first_visible_sheet(path: Path) -> pd.DataFrame:
+    sheets = CalamineWorkbook.from_path(path).sheets_metadata
+    first = next((sheet.name for sheet in sheets if sheet.visible == SheetVisibleEnum.Visible), 0)
+    return pd.read_excel(path, first, header=None, dtype=object, na_filter=False, engine="calamine")
+
+
+def _json_rows(text: str) -> Any:
+    if text.startswith("["):
+        return json.loads(text)
+    rows = []
+    for number, line in enumerate(text.split("\n"), 1):
+        try:
+            rows += [json.loads(line)] if line.strip() else []
+        except ValueError as error:
+            raise ValueError(f"line {number} is not a JSON object ({error})") from None
+    return rows
+
+
+def _read_parquet(path: Path, shown: str, choose: Choice, groups: Sequence[int]) -> Table:
     file = pq.ParquetFile(path)
     names = file.schema_arrow.names
     if not groups:
-        return Table(shown, names, file.read(choose(names)))
+        return table_of(shown, names, file.read(choose.columns(names)), choose)
     above = sum(file.metadata.row_group(group).num_rows for group in range(groups[0]))
-    return Table(shown, names, file.read_row_groups(groups, choose(names)), lambda i: f"{shown}, row {above + i + 1}")
+    table = table_of(shown, names, file.read_row_groups(groups, choose.columns(names)), choose)
+    return replace(table, lines=lambda row: f"{shown}, row {above + row + 1}")
 
 
 def row_groups(path: Path) -> list[int]:
@@ -149,27 +138,28 @@ def row_groups(path: Path) -> list[int]:
     return []
 
 
-def _read_text(text: Callable[[], str], shown: str, choose: Choose, headers: Headers) -> Table:
+def _read_text(text: Callable[[], str], shown: str, choose: Choice, form: TextFile) -> Table:
     """The text is asked for again only to find the line of a bad cell."""
-    encoded = text().encode()
-    layout = Layout.of(encoded)
+    layout, encoded = Layout.of(text().encode(), form.separator, form.quote)
     if not layout.names:
         raise InputError(f"{shown} is empty. It needs a header, and a line for each row.")
+    headers = form.headers
     if headers and {loose(name) for name in layout.names}.isdisjoint(map(loose, headers[0])):
         if not (fitting := [names for names in headers if len(names) == len(layout.names)]):
             raise InputError(
-                f"{shown} has no header and {len(layout.names)} columns, but `columns` names {len(headers[0])}."
+                f"{shown} has no header and {len(layout.names)} columns, but `columns` names {len(headers[0])}. "
+                "Check those names, and the `separator`."
             )
-        first = next(n for n, line in enumerate(encoded[: 2**20].splitlines()) if line.strip())
+        first = next(n for n, line in enumerate(encoded[:HEAD_BYTES].splitlines()) if line.strip())
         layout = replace(layout, skipped=first, names=list(fitting[0]))
 
     def place(row: int) -> str:
         try:
-            return f"{shown}, line {layout.line_of(text(), row)}"
-        except (InputError, csv.Error):  # it was in an archive
+            return f"{shown}, line {layout.line_of(Layout.of(text().encode(), form.separator, layout.quote)[1], row)}"
+        except (InputError, csv.Error):  # it was in an archive, or a download
             return f"{shown}, row {row + 1}"
 
-    return Table(shown, layout.names, layout.read(encoded, choose(layout.names)), place)
+    return Table(shown, layout.names, layout.read(encoded, choose.columns(layout.names)), place)
 
 
 def files_of(path: Path) -> list[Path]:
@@ -184,12 +174,12 @@ def files_of(path: Path) -> list[Path]:
 
 
 def _read_part(
-    part: Path, shown: str, whole: Path, choose: Choose, headers: Headers, groups: Sequence[int] = ()
+    part: Path, shown: str, whole: Path, choose: Choice, form: TextFile, groups: Sequence[int] = ()
 ) -> Table | None:
     """Folders named like `day=3` give a column. A part without a byte has no rows."""
     if not part.stat().st_size:
         return None
-    table = _read_path(part, shown, choose, headers, groups)
+    table = _read_path(part, shown, choose, form, groups)
     folders = [folder for folder in part.parent.parts if "=" in folder and folder not in whole.parts]
     for name, value in (unquote(folder).split("=", 1) for folder in folders):
         if name not in table.names:
@@ -207,12 +197,7 @@ def stacked(source: str, found: Sequence[Table | None]) -> Table:
             if extra := [name for name in one.names if loose(name) not in map(loose, other.names)]:
                 problem = f"{one.source} and {other.source} differ in the columns: the second lacks {', '.join(extra)}."
                 raise InputError(f"{problem} Name parts of one table alone, say by a glob.")
-    columns = {}
-    for name in parts[0].arrow.column_names:
-        pieces = [part.cells(name).values for part in parts]
-        types = {piece.type for piece in pieces}
-        common = pa.float64() if all(map(pa.types.is_floating, types)) else pa.string()
-        columns[name] = pa.chunked_array([piece.cast(common) for piece in pieces] if len(types) > 1 else pieces)
+    columns = {name: _in_one_type([part.cells(name) for part in parts]) for name in parts[0].arrow.column_names}
     starts, places = np.cumsum([0, *map(len, parts)]), [part.place for part in parts]
 
     def place(row: int) -> str:
@@ -222,8 +207,24 @@ def stacked(source: str, found: Sequence[Table | None]) -> Table:
     return Table(source, parts[0].names, pa.table(columns), place)
 
 
+def _in_one_type(parts: list[Cells]) -> pa.ChunkedArray:
+    """A part with a blank often has floats where the others have integers. As text, both spell an id alike."""
+    if len({cells.nested and cells.nested.type for cells in parts}) == 1 and parts[0].nested:
+        return pa.chunked_array([cells.nested for cells in parts])
+    pieces = [cells.values for cells in parts]
+    types = {piece.type for piece in pieces}
+    if len(types) == 1:
+        return pa.chunked_array(pieces)
+    if all(map(pa.types.is_floating, types)):
+        return pa.chunked_array([piece.cast(pa.float64()) for piece in pieces])
+    if all(map(pa.types.is_temporal, types)):
+        finest = max((getattr(kind, "unit", "s") for kind in types), key=TIME_UNITS.index)
+        return pa.chunked_array([piece.cast(pa.timestamp(finest)) for piece in pieces])
+    return pa.chunked_array([piece if pa.types.is_string(piece.type) else spell(piece) for piece in pieces])
+
+
 def fingerprint(source: Any) -> str | None:
-    """The SHA-256 of a file, or of the digests of its parts."""
+    """The SHA-256 of a local file, or of the digests of its parts."""
     if not isinstance(source, str | Path):
         return None
     if not Path(source).is_file():

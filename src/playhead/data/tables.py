@@ -9,9 +9,7 @@ from typing import Any
 import pyarrow as pa
 
 from playhead.base.errors import InputError, nearest
-
-BYTES = {kind.id for kind in (pa.binary(), pa.binary(1), pa.large_binary(), pa.binary_view())}
-TEXTS = {kind.id for kind in (pa.large_string(), pa.string_view(), pa.null())}
+from playhead.data.arrow import in_one_piece, plain
 
 
 @dataclass(frozen=True)
@@ -22,6 +20,8 @@ class Cells:
     values: pa.Array
     source: str
     place: Callable[[int], str]
+    nested: pa.Array | None = None
+    """Lists as they came, for SQL. `values` has them as text."""
 
     def error(self, row: int, problem: str) -> InputError:
         cell = self.values[row].as_py()
@@ -63,28 +63,18 @@ class Table:
         found = self.find(name)
         if found is None:
             raise self.lacks(name, path)
-        column = self.arrow[found]
-        values = column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
-        if pa.types.is_dictionary(values.type):
-            values = _plain(values.dictionary).take(values.indices)
-        if pa.types.is_nested(values.type):
-            values = pa.array([None if cell is None else str(cell) for cell in values.to_pylist()], pa.string())
-        return Cells(name, _plain(values), self.source, self.place)
+        values = in_one_piece(self.arrow[found])
+        return Cells(name, plain(values), self.source, self.place, values if pa.types.is_nested(values.type) else None)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A pickled table names its rows by their numbers, since finding their lines needs the file."""
+        return self.__dict__ | {"lines": None}
 
     def lacks(self, name: str, path: str, others: list[str] | None = None) -> InputError:
         remedy = nearest(name, [other for other in [*self.names, *(others or ())] if other != name])
-        if any(re.fullmatch(r"-?[\d.]+", found) for found in self.names):
-            remedy = "Its first line looks like a row. If it has no header, list its names under `columns`."
+        if any(re.match(r"-?[\d.]+($|\W)", found) for found in self.names):
+            remedy = "Its first line looks like a row. If it has no header, list its names in `columns` (--columns)."
         return InputError(f"{path}{': ' if path else ''}{self.source} has no column {name!r}. {remedy}")
-
-
-def _plain(values: pa.Array) -> pa.Array:
-    """With one type for all text. Bytes that are no text, such as a UUID's, are spelt in hexadecimal."""
-    if isinstance(values.type, pa.BaseExtensionType):
-        return _plain(values.storage)
-    if values.type.id in BYTES:
-        return pa.array([cell and cell.decode(errors="backslashreplace") for cell in values.to_pylist()], pa.string())
-    return values.cast(pa.string()) if values.type.id in TEXTS else values
 
 
 @cache

@@ -12,13 +12,22 @@ import pyarrow.compute as pc
 from playhead.base.arrays import Array, gather
 from playhead.base.errors import InputError
 from playhead.base.settings import SECOND, UNITS
-from playhead.data.ids import distinct, spell
+from playhead.data.ids import as_text, distinct
 from playhead.data.numbers import parse, tidy
 from playhead.data.tables import Cells
 
 ISO, SPREADSHEET = "ISO8601", "spreadsheet"
 LATEST = 9.2e9
 """Seconds either side of 1970 that 64 bits of nanoseconds can hold."""
+COMPACT = {6: "%Y%m", 8: "%Y%m%d", 10: "%Y%m%d%H", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
+"""By their number of digits."""
+HALF_OF_DAY = r"(?P<space>\s*)[AaPp][Mm](?P<offset> [+-]\d\d:?\d\d)?$"
+ZONES = {
+    "UTC": "+0000", "GMT": "+0000", "WET": "+0000", "WEST": "+0100", "BST": "+0100", "CET": "+0100", "CEST": "+0200",
+    "EET": "+0200", "EEST": "+0300", "MSK": "+0300", "HKT": "+0800", "SGT": "+0800", "JST": "+0900", "KST": "+0900",
+    "AEST": "+1000", "AEDT": "+1100", "NZST": "+1200", "NZDT": "+1300", "EST": "-0500", "EDT": "-0400", "CST": "-0600",
+    "CDT": "-0500", "MST": "-0700", "MDT": "-0600", "PST": "-0800", "PDT": "-0700",
+}  # fmt: skip
 
 
 def find_format(cells: Cells, earlier: str | None = None) -> str:
@@ -36,9 +45,9 @@ def find_format(cells: Cells, earlier: str | None = None) -> str:
                 f"{cells.source}: {cells.name} has numbers like {numbers[0]:g}, which could be a spreadsheet's days or "
                 f"plain seconds. Set data.formats to {{{cells.name}: {SPREADSHEET}}} or {{{cells.name}: s}}."
             )
-        return _find_unit(numbers, earlier)
-    texts = pd.Series(tidy(pc.unique(cells.values)).drop_null().to_pylist())
-    if re.match(r"\d{4}-\d\d?(-|$)", texts[0]):
+        return _find_compact(cells, numbers, earlier) or _find_unit(numbers, earlier)
+    texts = pd.Series(_with_offsets(tidy(pc.unique(cells.values))).drop_null().to_pylist())
+    if re.match(r"\d{4}-\d\d?(-|$)", texts[0]) and not re.search(HALF_OF_DAY, texts[0]):
         return ISO
     with warnings.catch_warnings(action="ignore"):
         guesses = {_guess(text, dayfirst) for text in texts[:20] for dayfirst in (False, True)}
@@ -58,21 +67,57 @@ def find_format(cells: Cells, earlier: str | None = None) -> str:
 
 def _guess(text: str, dayfirst: bool) -> str | None:
     """pandas' guess, which misses most 12-hour times, and years of two digits."""
-    half = re.search(r"\s*[ap]m$", text, re.IGNORECASE)
+    half = re.search(HALF_OF_DAY, text)
     full, is_short = re.subn(r"^(\d\d?[-/. ]\w+[-/. ])(\d\d)\b", r"\g<1>20\2", text[: half.start()] if half else text)
     pattern = pd.tseries.api.guess_datetime_format(full, dayfirst)
     pattern = pattern.replace("%Y", "%y") if pattern and is_short else pattern
-    return pattern.replace("%H", "%I") + half[0][:-2] + "%p" if pattern and half else pattern
+    if not (pattern and half):
+        return pattern
+    return pattern.replace("%H", "%I") + half["space"] + "%p" + (" %z" if half["offset"] else "")
+
+
+def _with_offsets(texts: pa.Array) -> pa.Array:
+    """With a zone's abbreviation, such as `EDT`, replaced by its offset from UTC."""
+    zones = pc.struct_field(pc.extract_regex(texts, r"[\dMm] (?P<zone>[A-Z]{3,4})(?: \d{4})?$"), "zone")
+    for zone in ZONES.keys() & set(pc.unique(zones).to_pylist()):
+        texts = pc.replace_substring(texts, f" {zone}", f" {ZONES[zone]}")
+    return texts
+
+
+def _find_compact(cells: Cells, numbers: Array, earlier: str | None) -> str | None:
+    """The pattern of numbers like 20240301 or 2024030122. With two digits for the year they could be anything."""
+    numbers = np.unique(numbers[numbers > 0])
+    if earlier in UNITS or not len(numbers) or (numbers % 1).any():
+        return None
+    texts = pd.Series(numbers.astype(np.int64).astype(str))
+    digits = int(texts.str.len().median())
+
+    def share_read(pattern: str) -> float:
+        years = pd.to_datetime(texts[texts.str.len() == digits], format=pattern, errors="coerce").dt.year
+        return years.between(1900 if digits < 8 else 1800, 2199).sum() / len(texts)
+
+    pattern = COMPACT.get(digits)
+    is_epoch_like = digits == 10  # so nothing less than all of them will do, and none from before 1990
+    if (
+        pattern
+        and share_read(pattern) > (0.999 if is_epoch_like else 0.9)
+        and not (is_epoch_like and numbers[0] < 1.99e9)
+    ):
+        return pattern
+    short = COMPACT.get(digits + 2, "").replace("%Y", "%y")
+    if short and share_read(short) == 1 and (not is_epoch_like or len(texts) >= 30):
+        if earlier == short:
+            return short
+        raise InputError(
+            f"{cells.source}: {cells.name} has numbers like {texts[0]}, which could be dates or plain counts. "
+            f"Set data.formats to {{{cells.name}: {short!r}}}, or to a unit, as {{{cells.name}: s}}."
+        )
+    return None
 
 
 def _find_unit(numbers: Array, earlier: str | None) -> str:
     if not len(numbers):
         return earlier or "s"
-    for pattern, scale in () if earlier in UNITS else (("%Y%m%d", 1), ("%Y%m%d%H%M%S", 10**6)):
-        years, months, days = numbers // scale // 10000, numbers // scale // 100 % 100, numbers // scale % 100
-        dated = (years >= 1800) & (years < 2200) & (months >= 1) & (months <= 12) & (days >= 1) & (days <= 31)
-        if dated.mean() > 0.9:
-            return pattern
     typical = np.sort(np.abs(numbers))[len(numbers) // 2]
     unit = next((unit for unit in ("s", "ms", "us") if typical * UNITS[unit] / SECOND < LATEST), "ns")
     is_epoch = typical * UNITS[unit] / SECOND > 1e8
@@ -88,10 +133,23 @@ def to_time(cells: Cells, written: str) -> Array:
     if len(whole) and max(whole.max(), -whole.min()) > limit:
         remedy = f"Mend the cell, or give the unit in data.formats, as {{{cells.name}: ms}}."
         raise cells.error(int(np.abs(whole).argmax()), f"which is not between the years 1679 and 2261. {remedy}")
+    if written in UNITS and not pa.types.is_temporal(cells.values.type):
+        _refuse_mixed_units(cells, whole, scale)
     if whole.dtype.kind == "f":  # a float holds an epoch to the microsecond: finer digits are rounding
         fraction, step = np.modf(whole)[0] * scale, min(scale, 1000)
         return whole.astype(np.int64) * scale + np.round(fraction / step).astype(np.int64) * step
     return whole * scale
+
+
+def _refuse_mixed_units(cells: Cells, whole: Array, scale: int) -> None:
+    """Among milliseconds, an epoch in seconds would be read as a day in January 1970, and come before all others."""
+    recent = 1e8 * SECOND / scale
+    if scale >= SECOND or not len(whole) or not whole.min() < recent <= whole.max():
+        return
+    is_old = (whole > 1e8) & (whole < recent)
+    if is_old.any() and whole[is_old].max() < recent / 20:  # a counter from 0 would fill the gap
+        problem = "which is in a coarser unit than the other times. Write them all in one unit."
+        raise cells.error(int(is_old.argmax()), problem)
 
 
 def to_seconds(cells: Cells, written: str) -> Array:
@@ -103,7 +161,7 @@ def to_seconds(cells: Cells, written: str) -> Array:
 def _read(cells: Cells, written: str) -> tuple[Array, int, Array]:
     """Counts of a unit, the unit in nanoseconds, and which cells are missing."""
     values = cells.values
-    if pa.types.is_temporal(values.type) and not pa.types.is_time(values.type):
+    if pa.types.is_temporal(values.type):
         values = values.cast(pa.timestamp("s")) if pa.types.is_date(values.type) else values
         return _counts(values.cast(pa.int64()), UNITS[values.type.unit])
     if written in UNITS:
@@ -116,8 +174,9 @@ def _read(cells: Cells, written: str) -> tuple[Array, int, Array]:
         whole, scale, missing = np.nan_to_num(np.round((numbers - 25_569) * 86_400)), SECOND, np.isnan(numbers)
     else:
         places, texts = distinct(values)
-        texts = tidy(spell(texts))
-        texts = pc.replace_substring(texts, " UTC", "Z") if written == ISO else texts
+        texts = tidy(as_text(texts))
+        if written == ISO or "%z" in written:
+            texts = _with_offsets(texts)
         try:
             times = pd.to_datetime(
                 texts.to_numpy(zero_copy_only=False), "coerce", utc=True, format=written, cache=False

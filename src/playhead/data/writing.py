@@ -2,7 +2,8 @@
 
 import itertools
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from fnmatch import fnmatch
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from playhead.base.errors import InputError
-from playhead.base.files import PathLike, atomic
+from playhead.base.files import atomic
+from playhead.base.places import PathLike, Place, Url, place
+from playhead.data.databases import Database
+from playhead.data.settings import as_source
 from playhead.data.sources import files_of
 
 RUN_PARTS = {
@@ -22,22 +26,43 @@ RUN_PARTS = {
 NUMBER = r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?"
 
 
-def refuse_to_overwrite(out: PathLike, inputs: Iterable[Any] = ()) -> None:
+def refuse_to_overwrite(out: PathLike | Url, inputs: Iterable[Any] = ()) -> None:
     """`out` must be none of the files that the work reads, no folder that holds one, and no part of any run."""
-    path = Path(out).resolve()
-    files = (file for source in inputs if isinstance(source, str | Path) for file in files_of(Path(source)))
-    if any(file.resolve().is_relative_to(path) for file in files):
+    path = place(out)
+    path = path.resolve() if isinstance(path, Path) else path
+    if any(_is_within(file, path) for source in inputs for file in _files_read_for(as_source(source))):
         raise InputError(f"{out} is, or holds, an input of this command. Choose another --out.")
-    for part in (path, *path.parents):
+    for part in (path, path.parent):
         if part.name.lower() in RUN_PARTS and (part.parent / "run.json").is_file():
             raise InputError(f"{out} is a part of the run {part.parent}, which would break. Choose another --out.")
+
+
+def _files_read_for(source: Any) -> Sequence[Place]:
+    if isinstance(source, Database):
+        return _files_read_for(source.address)
+    if isinstance(source, Path):
+        return [file.resolve() for file in files_of(source)]
+    return [source] if isinstance(source, Url) else []
+
+
+def _is_within(file: Place, out: Place) -> bool:
+    if isinstance(file, Path) and isinstance(out, Path):
+        return file.is_relative_to(out)
+    own, other = (f"{str(part).rstrip('/')}/" for part in (file, out))
+    is_part_of_input = fnmatch(other, f"{own}*") and out.is_file()  # which may be a folder or a glob
+    return own.startswith(other) or is_part_of_input
 
 
 def check_writable(out: PathLike, inputs: Iterable[Any] = ()) -> None:
     """Before the work starts."""
     refuse_to_overwrite(out, inputs)
-    if Path(out).suffix.lower() not in (".csv", ".parquet") or Path(out).is_dir():
-        raise InputError(f"{out}: name a file that ends in .csv or .parquet.")
+    require_suffix(out, ".csv", ".parquet")
+
+
+def require_suffix(out: PathLike, *suffixes: str) -> None:
+    path = place(out)
+    if path.suffix.lower() not in suffixes or (isinstance(path, Path) and path.is_dir()):
+        raise InputError(f"{out}: name a file that ends in {' or '.join(suffixes)}.")
 
 
 def write_table(frame: pd.DataFrame, out: PathLike) -> None:
@@ -47,7 +72,7 @@ def write_table(frame: pd.DataFrame, out: PathLike) -> None:
 def write_frames(frames: Iterator[pd.DataFrame], out: PathLike) -> None:
     """One table, a part at a time. In a CSV file, a text that would run as a formula gets a leading apostrophe."""
     check_writable(out)
-    with atomic(Path(out)) as draft:
+    with atomic(place(out)) as draft:
         (_write_parquet if draft.suffix.lower() == ".parquet" else _write_csv)(frames, draft)
 
 

@@ -12,7 +12,7 @@ from playhead.base.settings import Names, as_list
 from playhead.data.ids import Ids
 from playhead.data.log import Log
 from playhead.data.settings import Data, Need
-from playhead.features.generator import GENERATORS, Generator, Part, require_time
+from playhead.features.generator import GENERATORS, Generator, Part, feature_name, require_time
 from playhead.features.scene import Scene, View
 from playhead.history.clocks import Clock
 
@@ -102,7 +102,7 @@ class Age(_OfOwnRow):
         return (Need(name, "date", f"names[{i}]") for i, name in enumerate(self.names))
 
     def parts(self, scene: Scene) -> Iterator[Part]:
-        return (Part([f"age({name})"], partial(self._fill, name)) for name in self.names)
+        return (Part([feature_name("age", (name,))], partial(self._fill, name)) for name in self.names)
 
     def _fill(self, name: str, view: View, _: Ids, out: Array) -> None:
         out[0] = (view.own(view.scene.seconds) - view.log.column(name, "date").at(view.rows)) / DAY

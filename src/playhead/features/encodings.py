@@ -137,7 +137,7 @@ class Buckets(_OfNumbers):
         for name in self.names if self.columns else ():
             (values,), index, home = _at_own_size([scene.log.column(name, "number")], rows)
             buckets, edges = self._buckets(scene, name, values)
-            names = [f"bucket({name}<{edges[0]:g})", *(f"bucket({name}>={edge:g})" for edge in edges)]
+            names = [f"bucket({name} below {edges[0]:g})", *(f"bucket({name}>={edge:g})" for edge in edges)]
             yield Block(names, _one_hot(buckets, len(names)), index, home, (name,))
 
 
@@ -145,7 +145,8 @@ class Buckets(_OfNumbers):
 class Tags(Generator):
     """A set: the `ticked` columns that hold 1, or the tags in a `column` of lists such as `a|b` or `['a', 'b']`.
 
-    Each of a row's n members weighs (n + offset) ** -power. A column of lists keeps its `most` frequent tags.
+    Each of a row's n members weighs (n + offset) ** -power. A column of lists keeps its `most` frequent tags. If
+    none of its values has a comma, a semicolon or a bar, spaces separate them.
     """
 
     kind: str = "tags"
@@ -173,9 +174,12 @@ class Tags(Generator):
             return {}
         ids, counts = scene.log.ids(self.column), Counter[str]()
         rows = np.bincount(ids.codes, minlength=ids.size)
-        for tags, count in zip(scene.log.vocabularies[self.column].tags(np.arange(ids.size)), rows, strict=True):
+        vocabulary = scene.log.vocabularies[self.column]
+        at_spaces = vocabulary.has_tags_at_spaces()
+        for tags, count in zip(vocabulary.tags(np.arange(ids.size), at_spaces), rows, strict=True):
             counts.update(dict.fromkeys(tags, count))
-        return {"tags": np.array(sorted(sorted(+counts, key=lambda tag: (-counts[tag], tag))[: self.most]), str)}
+        most_frequent = sorted(+counts, key=lambda tag: (-counts[tag], tag))[: self.most]
+        return {"tags": np.array(sorted(most_frequent), str), "at_spaces": np.array(at_spaces)}
 
     def blocks(self, scene: Scene, rows: Array) -> Iterator[Block]:
         log = scene.log
@@ -183,7 +187,8 @@ class Tags(Generator):
             places = {tag: i for i, tag in enumerate(scene.fitted(self)["tags"].tolist())}
             (codes,), index, home = _at_own_size([log.column(self.column, "id")], rows)
             distinct, codes = np.unique(codes, return_inverse=True)
-            sets = [[places[t] for t in tags if t in places] for tags in log.vocabularies[self.column].tags(distinct)]
+            lists = log.vocabularies[self.column].tags(distinct, bool(scene.fitted(self).get("at_spaces", False)))
+            sets = [[places[tag] for tag in tags if tag in places] for tags in lists]
             starts, members = np.cumsum([0, *map(len, sets)]), [place for found in sets for place in found]
             matrix = _sparse((np.ones(len(members)), members, starts), shape=(len(sets), len(places)))[codes]
             names = [f"tags({self.column}={tag})" for tag in places]

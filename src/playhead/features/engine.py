@@ -12,7 +12,7 @@ from threadpoolctl import threadpool_limits
 from playhead.base.arrays import Array
 from playhead.base.errors import InputError
 from playhead.base.work import in_parallel, require_memory
-from playhead.features.generator import MOST_FEATURES, Part
+from playhead.features.generator import MOST_FEATURES, Part, portable
 from playhead.features.output import Output
 from playhead.features.plan import Plan
 from playhead.features.scene import Learnt, Scene, View
@@ -38,6 +38,7 @@ def fit_on(plan: Plan, timeline: Timeline, snapshot: Array | None, learnt: Learn
     """Fit whatever `learnt` lacks."""
     scene = Scene(plan, timeline, learnt, snapshot)
     for generator in plan.learners:
+        generator.require_libraries()
         generator.load()
     if plan.learners:
         with threadpool_limits(1):  # results must not depend on the number of threads
@@ -121,7 +122,7 @@ def compute(
         replace(block, generator=path) for path, generator in generators for block in generator.blocks(scene, rows)
     ]
     distinct = _Names(column.name for column in layout.columns if blocks)
-    blocks = [replace(block, names=list(map(distinct, block.names))) for block in blocks]
+    blocks = [replace(block, names=[distinct(portable(name)) for name in block.names]) for block in blocks]
     return Features(layout.columns, out.dense(), blocks, ids)
 
 

@@ -1,11 +1,13 @@
 """Four ways to turn who played what into vectors."""
 
+from importlib.util import find_spec
 from typing import Any, ClassVar
 
 import numpy as np
 from pydantic import Field
 
 from playhead.base.arrays import Array
+from playhead.base.errors import InputError
 from playhead.features.embedding import Embedding, Outputs
 from playhead.features.generator import GENERATORS
 
@@ -60,6 +62,10 @@ class User2vec(Embedding):
     FEWEST_EPOCHS: ClassVar[int] = 5
     PLAYS_PER_USER: ClassVar[int] = 10  # what gensim spends on starting a document
     LONGEST_DOCUMENT: ClassVar[int] = 10_000  # gensim drops the rest without a word
+
+    def require_libraries(self) -> None:
+        if not find_spec("gensim"):
+            raise InputError("user2vec needs gensim, which has no wheel for Python 3.14. Build it, or use svd or als.")
 
     def load(self) -> None:
         import gensim.models.doc2vec  # noqa: F401

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 
 Key = tuple[str, ...]
 MOST_FEATURES = 50_000
+PORTABLE = str.maketrans(dict(zip(',:[]{}"\n\r', ";;()()'  ", strict=True)) | {"<": " below "})
 
 
 @dataclass(frozen=True)
@@ -65,6 +66,9 @@ class Generator(Settings):
     def minds_ties(self, log: Log) -> bool:
         """Whether the order in which rows of one time fold in could change a feature, if only by rounding."""
         return True
+
+    def require_libraries(self) -> None:
+        """Raise InputError if a library that `fit` needs is not installed. A saved run predicts without it."""
 
     def load(self) -> None:
         """Import the libraries that `fit` needs, so that their own thread pools can be held to one thread."""
@@ -169,8 +173,13 @@ class ValueStatistic(Statistic):
 
 
 def feature_name(output: str, key: Key, *options: str) -> str:
-    """Like `count(user_id)`, or `target_mean(user_id,artist_id; of is_like)`."""
-    return f"{output}({'; '.join([','.join(key), *options])})"
+    """Like `count(user_id)`, or `target_mean(user_id+artist_id; of is_like)`."""
+    return portable(f"{output}({'; '.join(['+'.join(key), *options])})")
+
+
+def portable(name: str) -> str:
+    """Without the characters that LightGBM or XGBoost refuse in a feature's name."""
+    return name.translate(PORTABLE)
 
 
 def require_time(data: Data) -> None:

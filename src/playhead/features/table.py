@@ -90,16 +90,26 @@ class Features:
             start += len(block.names)
         return array.T
 
-    def matrix(self) -> Any:
-        """As `array`, but sparse where the blocks are wide."""
+    def matrix(self, keep_zeros: bool = True) -> Any:
+        """As `array`, but sparse where the blocks are wide.
+
+        XGBoost takes a zero that is not stored for a blank. So dense features store theirs and, with `keep_zeros`, so
+        do blocks of one column, which hold a number that may be blank.
+        """
         if sum(len(block.names) for block in self.blocks) <= WIDE:
             return self.array()
         from scipy import sparse
 
-        width = len(self.columns)  # zeros are stored, or XGBoost would take them for missing values
-        places = np.tile(np.arange(width), len(self)), np.arange(len(self) + 1) * width
-        dense = sparse.csr_matrix((self.dense.T.ravel(), *places), shape=(len(self), width))
-        return sparse.csr_matrix(sparse.hstack([dense, *(b.matrix[b.index] for b in self.blocks)], format="csr"))
+        def with_zeros(values: Array) -> Any:
+            rows, width = values.shape
+            places = np.tile(np.arange(width), rows)
+            return sparse.csr_matrix((values.ravel(), places, np.arange(rows + 1) * width), shape=values.shape)
+
+        parts = [with_zeros(self.dense.T)]
+        for block in self.blocks:
+            own = block.matrix[block.index]
+            parts.append(with_zeros(own.toarray()) if keep_zeros and len(block.names) == 1 else own)
+        return sparse.csr_matrix(sparse.hstack(parts, format="csr"))
 
     def frame(self) -> pd.DataFrame:
         return pd.DataFrame(self.array(), columns=[feature.name for feature in self.all], copy=False)

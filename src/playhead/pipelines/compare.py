@@ -11,18 +11,19 @@ import pandas as pd
 
 from playhead.base.errors import InputError, nearest
 from playhead.base.files import locked
+from playhead.base.places import Url, place
 from playhead.base.settings import as_list
 from playhead.base.work import logger
 from playhead.data.ids import spell, uniform
 from playhead.data.numbers import to_labels, to_numbers
-from playhead.data.settings import is_frame
+from playhead.data.settings import as_source
 from playhead.data.sources import read_table
 from playhead.data.tables import Table
 from playhead.data.writing import as_inert_text
 from playhead.features.table import Features
 from playhead.pipelines.doubts import changed_gaps
 from playhead.pipelines.run import Run
-from playhead.pipelines.store import Folder, RunLike, load, results_of, save_scores
+from playhead.pipelines.store import RunLike, classes_of, load, results_of, save_scores
 from playhead.reporting.board import board
 from playhead.reporting.results import MEMBER, Results, truth_in
 from playhead.validation.metrics import METRICS, metrics_for, scores
@@ -37,7 +38,7 @@ def score(run: RunLike, answers: Any, *, allow_plugins: bool = False) -> dict[st
     `answers` has the labels of the run's test rows, by `id` or else in their order. For a run without a test file
     it has whole rows, which are predicted as the validation rows were: live, or frozen.
     """
-    path = run.path if isinstance(run, Run) else Path(run)
+    path = run.path if isinstance(run, Run) else place(run)
     with locked(path) if path else nullcontext():
         results = results_of(run)
         if results.test is None:
@@ -101,7 +102,8 @@ def leaderboard(
 
 def is_run(given: Any) -> bool:
     """As against a file or a frame of predictions."""
-    return isinstance(given, Run) or not (is_frame(given) or Path(given).is_file())
+    source = as_source(given)
+    return isinstance(given, Run) or (isinstance(source, Path | Url) and not source.is_file())
 
 
 def predicted(run: Run, rows: Any, live: bool) -> tuple[pd.DataFrame, Features]:
@@ -120,7 +122,7 @@ def answered(run: RunLike, results: Results, table: Table) -> pd.DataFrame:
     if results.test is None:
         raise InputError(f"{results.name} has no test file. To score it on a file of labelled rows, use --on FILE.")
     data, places = results.config["data"], _places(table, results.config["data"]["id"], results.test)
-    classes = run.log.facts.classes if isinstance(run, Run) else Folder(run).contents["facts"]["classes"]
+    classes = run.log.facts.classes if isinstance(run, Run) else classes_of(run)
     labels = to_labels(table.cells(data["target"]), classes, data["decimal"])
     weights = (
         to_numbers(table.cells(data["weight"]), data["decimal"])

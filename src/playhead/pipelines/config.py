@@ -3,6 +3,7 @@
 import importlib
 import importlib.util
 import io
+import re
 import sys
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -11,9 +12,11 @@ from typing import Annotated, Any, Self
 from pydantic import BeforeValidator, Field, SerializeAsAny, model_validator
 from ruamel.yaml import YAML
 from ruamel.yaml.error import YAMLError
+from ruamel.yaml.nodes import MappingNode, SequenceNode
 
 from playhead.base.errors import InputError, nearest
-from playhead.base.files import PathLike, read_text
+from playhead.base.files import read_text
+from playhead.base.places import PathLike, Place, Url, local_copy, place
 from playhead.base.settings import Names, Settings, as_list, parse, wrong
 from playhead.data.settings import Data, Need
 from playhead.features import GENERATORS, Generator
@@ -26,6 +29,7 @@ from playhead.validation.metrics import METRICS
 from playhead.validation.splits import VALIDATIONS, Validation
 
 MOST_VALUES = 1_000_000
+NAMING_VALUES = ("where", "positive", "after")
 PLUGIN_MODULE = "playhead_plugin_"
 
 
@@ -112,18 +116,20 @@ ConfigLike = PathLike | Mapping[str, Any] | Config
 
 def load_config(source: ConfigLike, **files: Any) -> Config:
     """A config from a YAML file or a mapping. `files`, such as `train=frame`, replace those of its `data`."""
-    if not isinstance(source, Config):
-        path = None if isinstance(source, Mapping) else Path(source)
-        given = read_yaml(path) if path else source
+    if isinstance(source, Mapping):
+        source = parse_config(source, Path(), files)
+    elif not isinstance(source, Config):
+        path = place(source)
+        given = read_yaml(path)
         try:
-            source = parse_config(given, path.parent if path else Path(), files)
+            source = parse_config(given, path.parent, files)
         except InputError as error:
-            raise InputError(f"{path}: {error}" if path else str(error)) from None
+            raise InputError(f"{path}: {error}") from None
     data = dict(source.data) | {name: file for name, file in files.items() if file is not None}
     return source.model_copy(update={"data": parse(Data, data)})
 
 
-def parse_config(given: Any, folder: Path, files: Mapping[str, Any] = {}) -> Config:
+def parse_config(given: Any, folder: Place, files: Mapping[str, Any] = {}) -> Config:
     if not isinstance(given, Mapping):
         raise InputError("a config is a mapping with at least `data` and `features`. `playhead init` writes one.")
     given = dict(given)
@@ -131,13 +137,19 @@ def parse_config(given: Any, folder: Path, files: Mapping[str, Any] = {}) -> Con
         given["data"] = {name: file for name, file in files.items() if file is not None} | dict(given["data"])
     given["plugins"] = [_load_plugin(str(name), folder) for name in as_list(given.get("plugins") or [])]
     config = parse(Config, given)
-    return config.model_copy(update={"data": config.data.located(folder.absolute() if folder.parts else folder)})
+    if isinstance(folder, Path) and folder.parts:
+        folder = folder.absolute()
+    return config.model_copy(update={"data": config.data.located(folder)})
 
 
-def read_yaml(path: Path) -> Any:
-    text = read_text(path)
+def read_yaml(path: Place, keep_comments: bool = False) -> Any:
+    with local_copy(path) as file:
+        text = read_text(file)
     try:
-        given = YAML(typ="safe", pure=True).load(text)
+        yaml = YAML(typ="rt" if keep_comments else "safe", pure=True)
+        root = yaml.compose(text)
+        _keep_values_as_typed(root, False, set())
+        given = root and yaml.constructor.construct_document(root)
     except (YAMLError, RecursionError, ValueError) as error:
         mark = getattr(error, "problem_mark", None)
         problem = getattr(error, "problem", None) or error
@@ -151,14 +163,33 @@ def read_yaml(path: Path) -> Any:
     return given
 
 
-def _load_plugin(name: str, folder: Path) -> str:
+def _keep_values_as_typed(node: Any, names_values: bool, seen: set[int]) -> None:
+    """Where a config names a value of the data, `007`, `1.10` and `2024-03-01` are those texts, not what YAML reads."""
+    if id(node) in seen:
+        return
+    seen.add(id(node))
+    if isinstance(node, MappingNode):
+        for key, value in node.value:
+            _keep_values_as_typed(value, names_values or key.value in NAMING_VALUES, seen)
+    elif isinstance(node, SequenceNode):
+        for value in node.value:
+            _keep_values_as_typed(value, names_values, seen)
+    elif node and names_values:
+        is_converted = re.search(":(int|float|timestamp)$", str(node.tag))
+        if is_converted and not re.fullmatch(r"0|-?[1-9]\d{0,17}", node.value):
+            node.tag = "tag:yaml.org,2002:str"
+
+
+def _load_plugin(name: str, folder: Place) -> str:
     """Import a plugin, and return the name under which any folder can find it."""
     if not name.endswith(".py"):
         try:
             return importlib.import_module(name).__name__
         except ModuleNotFoundError as error:
             raise InputError(f"plugins: {error}. Install it, or name a .py file.") from None
-    path = (folder / name).resolve()
+    if isinstance(folder, Url) and not Path(name).is_absolute():
+        raise InputError(f"plugins: {name} must be on this machine. Give its absolute path.")
+    path = (Path(name) if isinstance(folder, Url) else folder / name).resolve()
     if not path.is_file():
         raise InputError(f"plugins: {path} does not exist.")
     spec = importlib.util.spec_from_file_location(PLUGIN_MODULE + path.stem, path)

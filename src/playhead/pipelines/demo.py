@@ -1,11 +1,10 @@
 """`simulate` and `demo`."""
 
-from pathlib import Path
-
 import pandas as pd
 
 from playhead.base.errors import InputError
-from playhead.base.files import PathLike, atomic, refuse_to_replace
+from playhead.base.files import atomic, refuse_to_replace
+from playhead.base.places import PathLike, local
 from playhead.base.work import require_memory
 from playhead.data.simulator import simulate_log
 from playhead.data.writing import refuse_to_overwrite, write_table
@@ -46,13 +45,14 @@ def simulate(rows: int, out: PathLike, *, seed: int = 0, force: bool = False) ->
     if rows < 1:
         raise InputError("--rows: must be at least 1.")
     require_memory(200 * rows, f"{rows:,} simulated rows", "Ask for fewer.")
+    out = local(out, "--out")
     for name in FILES:
-        refuse_to_replace(Path(out) / name, force)
-        refuse_to_overwrite(Path(out) / name)
+        refuse_to_replace(out / name, force)
+        refuse_to_overwrite(out / name)
     simulation = simulate_log(rows, seed)
     for name, frame in zip(FILES, (simulation.train, simulation.test, simulation.answers), strict=False):
-        write_table(frame, Path(out) / name)
-    with atomic(Path(out) / "config.yaml") as file:
+        write_table(frame, out / name)
+    with atomic(out / "config.yaml") as file:
         file.write_text(CONFIG)
     return METRICS["auc"](Truth.of(simulation.answers["is_listened"]), simulation.chances).value
 
@@ -61,7 +61,7 @@ def demo(out: PathLike = "playhead-demo", *, rows: int = 400_000, force: bool = 
     """Simulate a log, train a short config and the Deezer recipe on it, write the report, return the leaderboard."""
     from playhead import init, leaderboard, report, score, train
 
-    out = Path(out)
+    out = local(out, "--out")
     best = simulate(rows, out, force=force)
     init(out / "train.csv", "is_listened", out / "deezer.yaml", test=out / "test.csv", recipe="deezer", force=force)
     runs = [

@@ -7,14 +7,18 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 from sklearn.base import BaseEstimator, TransformerMixin
+from sklearn.model_selection import BaseCrossValidator
 from sklearn.utils.validation import check_is_fitted
 
 from playhead.base.arrays import Array, rows_where
 from playhead.base.errors import InputError
+from playhead.data.arrow import as_arrow, is_text
 from playhead.data.reader import Reader
 from playhead.data.sources import read_table
 from playhead.features import engine
+from playhead.features.generator import portable
 from playhead.pipelines.config import load_config
 from playhead.pipelines.history import History, features_of, open_history
 
@@ -23,13 +27,14 @@ LABEL = "(label)"
 
 def _read(rows: Any, labels: Any, data: Mapping[str, Any], **sections: Any) -> tuple[History, Reader]:
     table = read_table(rows, what="X")
-    if labels is not None and len(labels) != len(table):
-        raise InputError(f"X has {len(table)} rows, and y {len(labels)}.")
-    arrow = table.arrow.append_column(
-        LABEL, pa.nulls(len(table)) if labels is None else pa.array(np.asarray(labels), from_pandas=True)
-    )
+    column = pa.nulls(len(table)) if labels is None else as_arrow(np.ravel(labels))
+    if len(column) != len(table):
+        raise InputError(f"X has {len(table)} rows, and y {len(column)}.")
+    data = {**data, "train": table.arrow.append_column(LABEL, column), "target": LABEL}
+    if is_text(column.type) and len(classes := pc.unique(column).drop_null()) == 2:
+        data.setdefault("positive", max(classes.to_pylist()))  # as scikit-learn's classifiers take it
     given = {name: value for name, value in sections.items() if value is not None}
-    return open_history(load_config({"data": {**data, "train": arrow, "target": LABEL}, **given}))[:2]
+    return open_history(load_config({"data": data, **given}))[:2]
 
 
 class Featurizer(TransformerMixin, BaseEstimator):  # type: ignore[misc]
@@ -51,13 +56,15 @@ class Featurizer(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         config, timeline = self.history_.config, self.history_.timeline()
         self.learnt_ = engine.fit(config.plan(), timeline)
         frame = features_of(config, timeline, self.learnt_, np.arange(len(timeline.log))).frame()
-        self.names_ = frame.columns.to_numpy(object)
-        return _indexed_like(frame, X)
+        self.names_ = np.array([portable(name) for name in frame.columns], object)
+        self.feature_names_in_ = np.array([name for name in self.reader_.facts.columns if name != LABEL], object)
+        self.n_features_in_ = len(self.feature_names_in_)
+        return _indexed_like(frame.set_axis(self.names_, axis=1), X)
 
     def transform(self, X: Any) -> pd.DataFrame:
         check_is_fitted(self)
         later = self.reader_.later_log(self.reader_.table(X), self.history_.log)
-        return _indexed_like(self.history_.features(self.learnt_, later).frame(), X)
+        return _indexed_like(self.history_.features(self.learnt_, later).frame().set_axis(self.names_, axis=1), X)
 
     def get_feature_names_out(self, input_features: Any = None) -> Array:
         check_is_fitted(self)
@@ -69,7 +76,7 @@ def _indexed_like(frame: pd.DataFrame, rows: Any) -> pd.DataFrame:
 
 
 @dataclass
-class Splitter:
+class Splitter(BaseCrossValidator):  # type: ignore[misc]
     """A `validation`, with `data` and `clock` as for `Featurizer`. A cut gives a split for each of its `periods`."""
 
     validation: Any

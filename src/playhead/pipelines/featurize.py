@@ -6,7 +6,7 @@ from typing import Any
 import pandas as pd
 
 from playhead.base.errors import InputError
-from playhead.base.files import PathLike
+from playhead.base.places import PathLike
 from playhead.base.work import Stopwatch, logger, thread_limit
 from playhead.data.writing import check_writable, write_table
 from playhead.features import engine

@@ -77,7 +77,7 @@ def open_history(config: Config) -> tuple[History, Reader, list[str]]:
     """The training file under the config with its clock and validation filled in; and notes on those."""
     source = config.data.train
     if config.follows_test_file:
-        source = read_table(source, headers=config.data.headers)
+        source = read_table(source, form=config.data)
     config, notes = mirrored(config, source)
     reader = Reader.open(config.data, config.needs())
     log = reader.training_log(reader.table(source))

@@ -50,7 +50,7 @@ def mirrored(config: Config, train: Any) -> tuple[Config, list[str]]:
     data, given = config.data, config.clock.kind if config.clock else None
     mirror = default_mirror(data, given)
     if data.test is not None:
-        train, test = (read_table(file, headers=data.headers) for file in (train, data.test))
+        train, test = (read_table(file, form=data) for file in (train, data.test))
         mirror = mirror_test(data, train, test, has_delay=bool(getattr(config.clock, "delay", None)))
     validation = config.validation or VALIDATIONS.build((mirror.under(given) if given else mirror).validation)
     filled = config.model_copy(update={"clock": config.clock or CLOCKS.build(mirror.clock), "validation": validation})

@@ -3,12 +3,12 @@
 `join` gives newer side tables: files named like those that they replace, or a mapping from a join's name.
 """
 
-from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
-from playhead.base.files import PathLike, locked
+from playhead.base.files import locked
+from playhead.base.places import PathLike, place
 from playhead.base.work import logger, thread_limit
 from playhead.data.writing import check_writable, write_table
 from playhead.pipelines.run import Run
@@ -41,8 +41,8 @@ def observe(
     """The same models, with the rows added to history. A row that it has already counts once."""
     if out is None:
         return load(run, allow_plugins=allow_plugins).observe(rows, join)
-    check_destination(Path(out), force, [rows])
-    with locked(Path(out)):  # two commands that update one run take turns
+    check_destination(place(out), force, [rows])
+    with locked(place(out)):  # two commands that update one run take turns
         observed = load(run, allow_plugins=allow_plugins).observe(rows, join)
         observed.save(out, force)
     return observed

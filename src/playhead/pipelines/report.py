@@ -2,18 +2,17 @@
 
 import copy
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from playhead.base.errors import InputError
-from playhead.base.files import PathLike, atomic
+from playhead.base.files import atomic
+from playhead.base.places import PathLike, place
 from playhead.base.settings import SECOND, as_list
 from playhead.base.work import Stopwatch, thread_limit
 from playhead.data.sources import read_table
-from playhead.data.writing import refuse_to_overwrite
+from playhead.data.writing import refuse_to_overwrite, require_suffix
 from playhead.history.rounds import count_rounds
 from playhead.pipelines.compare import add_test_scores, answered, is_run, leaderboard, predicted
 from playhead.pipelines.importance import Inspection
@@ -34,9 +33,8 @@ def report(
     *runs: Any, out: PathLike | None = None, answers: Any = None, on: Any = None, allow_plugins: bool = False
 ) -> str:
     """The leaderboard, then a close look at each of the best few runs. Returns the page, and writes it to `out`."""
-    if out is not None and (Path(out).suffix.lower() not in (".html", ".htm") or Path(out).is_dir()):
-        raise InputError(f"{out}: name a file that ends in .html.")
     if out is not None:
+        require_suffix(out, ".html", ".htm")
         refuse_to_overwrite(out)
     board = leaderboard(*runs, answers=answers, on=on, allow_plugins=allow_plugins)
     own = [run for group in runs for run in as_list(group) if is_run(run)]
@@ -47,7 +45,7 @@ def report(
     heading = {"target": first.config["data"]["target"], "positive": first.metrics["positive"], "count": len(own)}
     page = templates().get_template("report.html").render(board=as_grid(board), runs=sections, **heading)
     if out is not None:
-        with atomic(Path(out)) as file:
+        with atomic(place(out)) as file:
             file.write_text(page, "utf-8")
     return page
 

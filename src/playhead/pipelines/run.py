@@ -12,6 +12,7 @@ import pandas as pd
 import pyarrow as pa
 
 from playhead.base.arrays import Array, Arrays
+from playhead.base.places import Place, place
 from playhead.base.work import Stopwatch, logger, thread_limit
 from playhead.data.coverage import usual_gaps
 from playhead.data.ids import spell
@@ -55,7 +56,7 @@ class Run:
     results: Results
     predictions: pd.DataFrame | None = None
     """For the test file."""
-    path: Path | None = None
+    path: Place | None = None
     versions: dict[Path, str | None] = field(default_factory=dict)
     """Each folder that this run, or one that it came from, was read from or saved to, with its digest at that time."""
 
@@ -190,7 +191,7 @@ class Run:
     def save(self, out: str | Path, force: bool = False) -> None:
         from playhead.pipelines.store import save
 
-        save(self, Path(out), force)
+        save(self, place(out), force)
 
     def features(self, rows: Any, live: bool = False, join: Any = ()) -> tuple[Table, Log, Features]:
         with thread_limit(self.config.threads):
@@ -205,7 +206,8 @@ class Run:
 
     def estimate(self, features: Features) -> tuple[Array, Array]:
         """Each model's predictions, and the blend's."""
-        members = self.final.members(features)
+        with thread_limit(self.config.threads):
+            members = self.final.members(features)
         return members, self.final.blended(self.blend, members, features)
 
     def note_usual_gaps(self) -> None:

@@ -3,10 +3,10 @@
 import contextlib
 import json
 import shutil
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -15,7 +15,8 @@ import pyarrow.parquet as pq
 
 from playhead.base.arrays import Arrays
 from playhead.base.errors import InputError
-from playhead.base.files import PathLike, atomic, locked, refuse_to_replace
+from playhead.base.files import atomic, locked, refuse_to_replace
+from playhead.base.places import PathLike, Place, Url, local_copy, place
 from playhead.data.ids import Vocabulary
 from playhead.data.joins import Side
 from playhead.data.log import Facts, Log
@@ -37,26 +38,38 @@ UNCHECKED = {"run.json", "config.yaml", "metrics.json", "predictions.csv", "answ
 RunLike = Run | PathLike
 
 
-def check_destination(path: Path, force: bool, inputs: Iterable[Any] = ()) -> None:
+def check_destination(path: Place, force: bool, inputs: Iterable[Any] = ()) -> None:
     """Even with `force`, only a run is replaced, and none that holds an input."""
+    if isinstance(path, Url) and path.exists():
+        problem = "An object store cannot swap two folders in one step, so not even --force replaces it"
+        raise InputError(f"{path} already exists. {problem}. Choose another --out.")
     refuse_to_replace(path, force)
-    if path.exists() and not (path / "run.json").is_file() and (path.is_file() or any(path.iterdir())):
+    if (
+        isinstance(path, Path)
+        and path.exists()
+        and not (path / "run.json").is_file()
+        and (path.is_file() or any(path.iterdir()))
+    ):
         raise InputError(f"{path} exists and is not a run, so --force will not replace it. Choose another --out.")
     refuse_to_overwrite(path, inputs)
 
 
-def save(run: Run, path: Path, force: bool = False) -> None:
+def save(run: Run, path: Place, force: bool = False) -> None:
     """Files that the user put in a run that this one replaces are kept."""
     with locked(path):
         check_destination(path, force)
-        _refuse_to_lose_changes(run, path)
-        with atomic(path, force) as folder:
-            _write(run, folder)
-            version = fingerprint(folder / "run.json")
-            _keep_users_files(path, folder)
+        if isinstance(path, Url):
+            with atomic(path, replace=False) as folder:
+                _write(run, folder)
+        else:
+            _refuse_to_lose_changes(run, path)
+            with atomic(path, force) as folder:
+                _write(run, folder)
+                _keep_users_files(path, folder)
+                version = fingerprint(folder / "run.json")
+            run.versions = run.versions | {path.resolve(): version}
     run.path = path
     run.results.name = str(path)
-    run.versions = run.versions | {path.resolve(): version}
 
 
 def _refuse_to_lose_changes(run: Run, path: Path) -> None:
@@ -122,7 +135,7 @@ def _write(run: Run, folder: Path) -> None:
     _write_json({"format": FORMAT, "files": digests}, folder / "run.json")
 
 
-def save_scores(results: Results, folder: Path) -> None:
+def save_scores(results: Results, folder: Place) -> None:
     if results.answers is not None:
         with atomic(folder / "answers.parquet") as draft:
             results.answers.to_parquet(draft)
@@ -132,22 +145,32 @@ def save_scores(results: Results, folder: Path) -> None:
 class Folder:
     """A saved run. Each file is checked as it is opened."""
 
-    def __init__(self, path: PathLike) -> None:
-        self.path = Path(path)
+    @classmethod
+    @contextlib.contextmanager
+    def opened(cls, run: PathLike) -> Iterator[Self]:
+        """No command replaces it while the block lasts. A run in an object store is read from a copy."""
+        home = place(run)
+        with locked(home, shared=True), local_copy(home) as path:
+            yield cls(path, home)
+
+    def __init__(self, path: Path, home: Place) -> None:
+        """`home` is where the user knows it to be."""
+        self.path = path
+        self.home = home
         if not (self.path / "run.json").exists():
             problem = "is damaged: run.json is missing" if (self.path / "contents.json").exists() else "is not a run"
-            raise InputError(f"{path} {problem}. Name a folder that `playhead train --out` wrote.")
+            raise InputError(f"{home} {problem}. Name a folder that `playhead train --out` wrote.")
         index = self._json("run.json", "format")
         self.format = index["format"]
         if self.format not in range(1, FORMAT + 1):
             raise InputError(
-                f"{path} has run format {self.format}, and this Playhead reads up to {FORMAT}. Upgrade Playhead."
+                f"{home} has run format {self.format}, and this Playhead reads up to {FORMAT}. Upgrade Playhead."
             )
         self.digests = index["files"] if isinstance(index.get("files"), dict) else {}
         self.contents = self._json("contents.json", "config")
 
     def damaged(self, name: str) -> InputError:
-        return InputError(f"{self.path} is damaged: {name} is missing or has changed. Copy the run again, or retrain.")
+        return InputError(f"{self.home} is damaged: {name} is missing or has changed. Copy the run again, or retrain.")
 
     def file(self, name: str) -> Path:
         found = self.path / name
@@ -183,7 +206,7 @@ class Folder:
     def results(self) -> Results:
         metrics, contents = self._json("metrics.json", "metric", "validation", "scores"), self.contents
         frames = self.table("validation").to_pandas(), self.frame("test"), self.frame("answers")
-        results = Results(str(self.path), contents["config"], metrics, contents["record"], *frames)
+        results = Results(str(self.home), contents["config"], metrics, contents["record"], *frames)
         if self.format == 1:
             upgrade_results(results, contents["facts"]["classes"])
         return results
@@ -193,8 +216,7 @@ def load(path: RunLike, *, allow_plugins: bool = False) -> Run:
     """Open a saved run. One that names plugins needs `allow_plugins`, since importing them runs their code."""
     if isinstance(path, Run):
         return path
-    with locked(Path(path), shared=True):
-        folder = Folder(path)
+    with Folder.opened(path) as folder:
         run = _read(folder, allow_plugins)
         run.versions = {folder.path.resolve(): fingerprint(folder.path / "run.json")}
     if folder.format == 1:
@@ -205,7 +227,7 @@ def load(path: RunLike, *, allow_plugins: bool = False) -> Run:
 def _read(folder: Folder, allow_plugins: bool) -> Run:
     contents = folder.contents
     if (plugins := contents["config"].get("plugins")) and not allow_plugins:
-        raise InputError(f"{folder.path} needs the plugins {plugins}. If you trust that code, pass --allow-plugins.")
+        raise InputError(f"{folder.home} needs the plugins {plugins}. If you trust that code, pass --allow-plugins.")
     config, facts = parse_config(contents["config"], Path()), Facts(**contents["facts"])
     reader = Reader(config.data, config.needs(), facts=facts)
     for number, (join, is_new) in enumerate(zip(config.data.joins, contents["new_sides"], strict=True)):
@@ -235,7 +257,7 @@ def _read(folder: Folder, allow_plugins: bool) -> Run:
     )
     return Run(
         config, reader, log, Learnt(learnt, contents["snapshot_edge"]), validated, final, folder.arrays("models/blend"),
-        folder.results(), folder.frame("predictions"), folder.path,
+        folder.results(), folder.frame("predictions"), folder.home,
     )  # fmt: skip
 
 
@@ -243,11 +265,16 @@ def results_of(run: RunLike) -> Results:
     """Without opening the history and the models."""
     if isinstance(run, Run):
         return run.results
-    with locked(Path(run), shared=True):
-        return Folder(run).results()
+    with Folder.opened(run) as folder:
+        return folder.results()
 
 
-def _write_json(contents: Any, path: Path) -> None:
+def classes_of(run: PathLike) -> list[str] | None:
+    with Folder.opened(run) as folder:
+        return folder.contents["facts"]["classes"]
+
+
+def _write_json(contents: Any, path: Place) -> None:
     with atomic(path) as draft:
         draft.write_text(json.dumps(contents, indent=2, allow_nan=False) + "\n")
 

@@ -1,13 +1,12 @@
 """`train`: validate, refit, save."""
 
 import time
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from playhead.base.errors import InputError
-from playhead.base.files import PathLike
+from playhead.base.places import PathLike, place
 from playhead.base.work import Stopwatch, thread_limit
 from playhead.data.log import Log
 from playhead.pipelines import record, store
@@ -36,7 +35,7 @@ def train(
     started, stage = time.perf_counter(), Stopwatch()
     loaded = load_config(config, train=train, test=test)
     if out is not None:
-        store.check_destination(Path(out), force, loaded.data.sources)
+        store.check_destination(place(out), force, loaded.data.sources)
     with thread_limit(loaded.threads):
         if cluster is None:
             run = _train(loaded, stage)

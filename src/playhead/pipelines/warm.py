@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from playhead.base.arrays import Array
 from playhead.base.errors import InputError, nearest
-from playhead.base.files import PathLike
+from playhead.base.places import PathLike
 from playhead.base.settings import as_list, nanoseconds
 from playhead.base.work import HERE, logger, thread_limit
 from playhead.data.coverage import Coverage
@@ -72,7 +72,7 @@ class Warm:
         return self._run.submission(table, self._score(table))
 
     def rank(self, user: Any, candidates: Any, at: Any = None, **context: Any) -> pd.DataFrame:
-        """The candidates, best first, with their predictions.
+        """The candidates, best first, with their predictions. For a log without users, `user` is None.
 
         They are item ids, or a frame or a list of dicts with the item's columns. `context` has the other columns,
         which they all share. The time is `at`, or is given under its column's name. By default it is now, and after
@@ -81,13 +81,15 @@ class Warm:
         data = self._run.config.data
         if not data.item:
             raise InputError("rank needs data.item, the column of what is ranked. Name it in the config, and train.")
-        if len(as_list(user)) != len(data.user):
+        if data.has_users and len(as_list(user)) != len(data.user):
             raise InputError(f"rank: the user is a list with a value for each of {', '.join(data.user)}.")
-        if not (is_frame(candidates) and len(getattr(candidates, "shape", ())) == 2):
+        if not (is_frame(candidates) and len(getattr(candidates, "shape", (0, 0))) == 2):
             candidates = list(candidates)
             candidates = candidates if candidates and isinstance(candidates[0], dict) else {data.item: candidates}
         given = read_table(candidates, what="the candidates")
-        shared = self._shared_columns(given, at, context) | dict(zip(data.user, as_list(user), strict=True))
+        shared = self._shared_columns(given, at, context)
+        if data.has_users:
+            shared |= dict(zip(data.user, as_list(user), strict=True))
         columns = {name: given.arrow[name] for name in given.arrow.column_names}
         columns |= {name: pa.repeat(value, len(given)) for name, value in shared.items()}
         predictions = self._score(Table(given.source, list(columns), pa.table(columns)))

@@ -66,7 +66,8 @@ class Results:
     def _what_was_read(self) -> str:
         read = self.record["read"]
         period = ", from {:.10} to {:.10}".format(*read["times"]) if read["times"] else ""
-        sentences = [f"Read {read['rows']:,} rows of {read['users']:,} users{period}."]
+        users = f" of {read['users']:,} users" if read["users"] > 1 else ""
+        sentences = [f"Read {read['rows']:,} rows{users}{period}."]
         if read["duplicates"]:
             sentences.append(f"{read['duplicates']:,} rows are exact duplicates. They were kept.")
         if unlabelled := read["blanks"].get(self.config["data"]["target"]):

@@ -10,7 +10,7 @@ import numpy as np
 from playhead.base.arrays import Array
 from playhead.base.settings import as_list
 from playhead.base.work import in_parallel
-from playhead.data.ids import spell_rows
+from playhead.data.ids import TooMuchText, spell_rows
 from playhead.data.numbers import find_classes, tidy, to_labels
 from playhead.data.profile import Profile
 from playhead.data.settings import Join
@@ -33,6 +33,7 @@ class Choices:
     known: Collection[str] = ()
     outcomes: Collection[str] = ()
     clock: str | None = None
+    decimal: str | None = None
 
     def calls_known(self, name: str) -> bool:
         """By its name, and not just as one of all."""
@@ -83,11 +84,13 @@ class Survey:
 
     @cached_property
     def profiles(self) -> dict[str, Profile]:
-        return profiles_of(self.train)
+        return profiles_of(self.train, self.choices.decimal)
 
     @cached_property
     def user_codes(self) -> Array:
-        names = self.roles["user"]
+        names = self.roles.get("user", [])
+        if not names:
+            return np.zeros(len(self.train), np.int32)
         if len(names) == 1:
             return self.profiles[names[0]].codes
         return spell_rows([self.train.cells(name).values for name in names])[0]
@@ -102,12 +105,12 @@ class Survey:
 
     @cached_property
     def labels(self) -> Array:
-        return to_labels(self.train.cells(self.roles["target"]), self.classes)
+        return to_labels(self.train.cells(self.roles["target"]), self.classes, self.choices.decimal)
 
     @cached_property
     def classes(self) -> list[str] | None:
         target = self.train.cells(self.roles["target"])
-        return find_classes(target, self.roles.get("task"), self.roles.get("positive"), None)
+        return find_classes(target, self.roles.get("task"), self.roles.get("positive"), self.choices.decimal)
 
     @cached_property
     def has_unlabelled_test(self) -> bool:
@@ -140,9 +143,16 @@ class Survey:
         return np.arange(len(self.train)) if self.times is None else np.argsort(self.times, kind="stable")
 
 
-def profiles_of(table: Table) -> dict[str, Profile]:
-    names = [name for name in table.arrow.column_names if name]
-    return dict(zip(names, in_parallel(lambda name: Profile.of(table.cells(name)), names), strict=True))
+def profiles_of(table: Table, decimal: str | None) -> dict[str, Profile]:
+    """Of the columns that have a name, and few enough different texts to be of any use."""
+
+    def profile(name: str) -> Profile | None:
+        try:
+            return Profile.of(table.cells(name), decimal)
+        except TooMuchText:
+            return None
+
+    return {found.name: found for found in in_parallel(profile, filter(None, table.arrow.column_names)) if found}
 
 
 def is_filled(table: Table, name: str) -> bool:

@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -29,7 +30,7 @@ def add_side_tables(found: Survey, sides: Sequence[Any], tables: list[Table]) ->
     judge = known.Hindsight(found)
     for number, (side, table) in enumerate(zip(sides, tables, strict=True)):
         keys = _possible_keys(found)
-        profiles = profiles_of(table)
+        profiles = profiles_of(table, found.choices.decimal)
         join = side if isinstance(side, Join) else _propose(found, side, table, keys, profiles)
         if not join.by.keys() <= keys.keys() or (join.as_of and found.times is None):
             continue  # a config's join on derived columns
@@ -42,7 +43,7 @@ def add_side_tables(found: Survey, sides: Sequence[Any], tables: list[Table]) ->
 
 def _possible_keys(found: Survey) -> dict[str, Profile]:
     """The user and the item first, then the known columns, then the row's id and the outcomes."""
-    names = [*found.roles["user"], found.roles.get("item")]
+    names = [*found.roles.get("user", []), found.roles.get("item")]
     keys = [found.profiles[name] for name in names if name]
     keys += [column.profile for column in found.columns]
     others = [found.roles.get("id"), *found.held_back, *found.left_out]
@@ -116,6 +117,8 @@ def _with_own_name(join: Join, number: int, earlier: list[Join]) -> Join:
     """Frames have no stem, and `shop.user` and `shop.item` have the same."""
     taken = {other.label(i) for i, other in enumerate(earlier)}
     name = join.label(number)
+    if name in taken and isinstance(join.file, Path):
+        name = join.file.name.replace(".", "_")
     while name in taken:
         name = f"{name}_{number}"
     return join if name == join.label(number) else join.model_copy(update={"name": name})
@@ -163,12 +166,12 @@ def _sort_columns(found: Survey, judge: known.Hindsight, side: Side, profiles: d
         if reason:
             found.held_back[profile.name] = reason
         else:
-            known.require_readable(side.table, own)
+            known.require_readable(found, side.table, own)
             known.describe(found, profile, about, side.name, len(side.table))
 
 
 def _about(found: Survey, join: Join) -> frozenset[str]:
     owners = {column.name: column.about for column in found.columns}
-    owners |= dict.fromkeys(found.roles["user"], frozenset(["user"]))
+    owners |= dict.fromkeys(found.roles.get("user", []), frozenset(["user"]))
     owners[found.roles.get("item", "")] = frozenset(["item"])
     return frozenset().union(*(owners.get(name, ()) for name in join.by))

@@ -38,13 +38,13 @@ def sort_own_columns(found: Survey) -> None:
         about = _about(found, profile)
         reason = _why_held_back(found, judge, profile, about)
         if reason is None:
-            require_readable(found.train, profile)
+            require_readable(found, found.train, profile)
             describe(found, profile, about)
             continue
         found.held_back[profile.name] = reason
         if reason in (NAMED, NOT_IN_TEST, NOT_SHOWN) and _has_history(profile):
             if reason != NAMED:
-                require_readable(found.train, profile)
+                require_readable(found, found.train, profile)
             if judge.tells_of_later_rows(profile):
                 found.held_back[profile.name] = HINDSIGHT
             elif not profile.is_dirty:
@@ -109,11 +109,11 @@ def _has_history(profile: Profile) -> bool:
     return profile.kind == "number" or profile.is_dirty or is_small_category
 
 
-def require_readable(table: Table, profile: Profile) -> None:
+def require_readable(found: Survey, table: Table, profile: Profile) -> None:
     """A bad cell among numbers must not turn them into a category. Among ids and tags, any text is in order."""
     if profile.is_dirty and profile.kind != "tags" and not named(profile.name, ID_WORDS):
         try:
-            to_numbers(table.cells(profile.name))
+            to_numbers(table.cells(profile.name), found.choices.decimal)
         except InputError as error:
             raise InputError(f"{error} Or pass --outcome {profile.name} to go without the column.") from None
 

@@ -5,7 +5,6 @@ import re
 import numpy as np
 import pyarrow.compute as pc
 
-from playhead.base.errors import InputError
 from playhead.base.settings import as_list
 from playhead.data.numbers import parse
 from playhead.data.profile import Profile, determines, is_called, named
@@ -15,10 +14,12 @@ from playhead.data.tables import loose
 
 USER_WORDS = (
     "user|userid|uid|account|buyer|client|customer|learner|listener|member|person|player|reader|reviewer"
-    "|borrower|guest|patient|patron|shopper|student|subscriber|viewer|visitor"
+    "|borrower|guest|patient|patron|shopper|student|subscriber|viewer|visitor|distinct|profile"
 )
+NOT_USER_WORDS = "age|agent|count|country|gender|rating|score|type"
 ITEM_WORDS = (
     "item|itemid|ad|article|book|content|exercise|film|media|movie|problem|product|question|sku|song|track|video"
+    "|asin|isbn"
 )
 ROW_WORDS = "id|uuid|row|index|key|no|number|ref|reference"
 NEGATION = r"(no|not|non|un|dis|in|never|did_?n.?t|did_not)_?"
@@ -97,12 +98,13 @@ def _names_events(found: Survey, profile: Profile) -> bool:
 
 
 def find_user(found: Survey) -> None:
+    """A log with no column named like a user is one stream."""
     if "user" in found.roles:
         return
-    options = [profile for profile in _candidates(found) if named(profile.name, USER_WORDS) and profile.is_whole]
+    options = [p for p in _candidates(found) if named(p.name, USER_WORDS) or is_called(p.name, USER_WORDS)]
+    options = [profile for profile in options if profile.is_whole and not named(profile.name, NOT_USER_WORDS)]
     if not options:
-        names = ", ".join(profile.name for profile in found.free)
-        raise InputError(f"No column of {found.train.source} is named like a user. Pass --user, one of: {names}.")
+        return
 
     def merit(profile: Profile) -> tuple[bool, bool, bool, int]:
         name = profile.name

@@ -52,7 +52,7 @@ def _choose(found: Survey) -> None:
     choices = found.choices
     free = [p for p in found.free if p.kind != "constant" and not choices.calls_outcome(p.name)]
     of_event = [p for p in free if not any(determines(owner, p.codes) for owner in found.owners.values())]
-    sure = [p for p in of_event if _has_dates(p) or _has_epochs(p)]
+    sure = [p for p in of_event if _has_dates(p) or _has_epochs(p) or _is_named_and_shaped_so(p)]
     sure = sure or [p for p in of_event if is_called(p.name, PLAIN_NAMES) or _counts_steps(p)]
     sure = sure or [p for p in free if _has_dates(p) and is_called(p.name, PLAIN_NAMES)]
     usable = [p for p in sure if found.test is None or found.test.find(p.name)]
@@ -101,6 +101,18 @@ def _has_epochs(profile: Profile) -> bool:
     return any(RECENT_EPOCHS[0] < low / 1000**unit and high / 1000**unit < RECENT_EPOCHS[1] for unit in range(4))
 
 
+def _is_named_and_shaped_so(profile: Profile) -> bool:
+    """Such as a `played_at` of a spreadsheet's days, whose format is then asked for."""
+    return profile.kind == "number" and named(profile.name, f"{TIME_WORDS}|hour") and _has_range_of_dates(profile)
+
+
+def _has_range_of_dates(profile: Profile) -> bool:
+    low, high = _usual_range(profile)
+    are_spreadsheet_days = low > 36_000 and high < 51_000  # 1998 to 2039
+    are_compact_dates = low > 1e7 and high < 3e7  # 20240301, or 24030122 with the hour
+    return are_spreadsheet_days or are_compact_dates
+
+
 def _counts_steps(profile: Profile) -> bool:
     """Such as a `day` from 1 to 700, or a `week` by which the file is sorted. A `day` from 1 to 31 may come round."""
     if not (is_called(profile.name, COUNTER_NAMES) and profile.kind == "number"):
@@ -116,11 +128,8 @@ def _may_be_time(profile: Profile) -> bool:
         return profile.distinct > 2
     if profile.kind != "number" or named(profile.name, f"{ID_WORDS}|{MEASURE_WORDS}"):
         return False
-    low, high = _usual_range(profile)
-    are_spreadsheet_days = low > 36_000 and high < 51_000  # 1998 to 2039
-    are_compact_dates = low > 19_900_000 and high < 20_400_000
-    are_wide_epochs = low > 1e8 and profile.distinct > 30
-    return are_spreadsheet_days or are_compact_dates or are_wide_epochs
+    are_wide_epochs = _usual_range(profile)[0] > 1e8 and profile.distinct > 30
+    return are_wide_epochs or _has_range_of_dates(profile)
 
 
 def _usual_range(profile: Profile) -> tuple[float, float]:

@@ -4,6 +4,7 @@ import contextlib
 import time
 import warnings
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -64,7 +65,8 @@ def _xgboost(client: Any, params: dict[str, Any], rows: list[Any], watched: Rows
 
     class Stop(xgboost.callback.TrainingCallback):
         def after_iteration(self, model: Any, epoch: int, evals_log: dict[str, Any]) -> bool:
-            return Watch(watch.most, watch.stops_early, (so_far := losses(evals_log))[:-1]).is_done(so_far[-1])
+            so_far = losses(evals_log)
+            return replace(watch, losses=so_far[:-1]).is_done(so_far[-1])
 
     binned = partial(spread.DaskQuantileDMatrix, max_bin=params.get("max_bin"))
     matrix: Any = binned if XGBoost.is_binned(params) else spread.DaskDMatrix
@@ -84,7 +86,7 @@ def _lightgbm(client: Any, params: dict[str, Any], rows: list[Any], watched: Row
     def begin(state: Any) -> None:
         if not state.iteration:
             state.model.add_valid(state.model.train_set.create_valid(*watched), "watched")
-            state.model.watch = Watch(watch.most, watch.stops_early)
+            state.model.watch = replace(watch, losses=[])
 
     def stop(state: Any) -> None:
         """Every worker has the same trees and watches the same rows, so all stop together."""

@@ -1,14 +1,13 @@
 """`featurize` on a cluster."""
 
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from playhead.base.arrays import gather
-from playhead.base.files import PathLike
+from playhead.base.places import PathLike, Place, place
 from playhead.base.sorting import inverse
 from playhead.base.work import Stopwatch, in_parallel, logger, require_memory
 from playhead.data.writing import write_frames
@@ -57,7 +56,7 @@ def featurize_on(cluster: Any, config: Config, out: PathLike | None, wants_test:
             return pd.concat(frames, ignore_index=True)
         with stage("writing"):
             write_frames(frames, out)
-    return _lazily(Path(out))
+    return _lazily(place(out))
 
 
 def _deal_by_place(
@@ -80,8 +79,10 @@ def _frames(chunks: list[Shelf], names: list[str]) -> Iterator[pd.DataFrame]:
     return map(frame, chunks) if chunks else iter([pd.DataFrame(columns=names, dtype=np.float32)])
 
 
-def _lazily(path: Path) -> Any:
+def _lazily(path: Place) -> Any:
     import dask.dataframe
 
     read: Any = dask.dataframe.read_csv if path.suffix.lower() == ".csv" else dask.dataframe.read_parquet
-    return read(path, **({"dtype": np.float32} if path.suffix.lower() == ".csv" else {"parquet_file_extension": None}))
+    return read(
+        str(path), **({"dtype": np.float32} if path.suffix.lower() == ".csv" else {"parquet_file_extension": None})
+    )

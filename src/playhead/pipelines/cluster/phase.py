@@ -10,7 +10,7 @@ from playhead.data.labels import LabelSummary
 from playhead.data.log import Log
 from playhead.features.table import Features
 from playhead.models import Examples
-from playhead.models.boosters import MOST_TREES, UNSTOPPED_TREES, Rows, Watch, can_stop, rows_of, some_rows
+from playhead.models.boosters import Rows, can_stop, rows_of, some_rows
 from playhead.models.calibration import with_correction
 from playhead.models.lgbm import LightGBM
 from playhead.models.xgb import XGBoost
@@ -80,13 +80,17 @@ class Phase:
         examples, sizes = model.prepared(given), self.count(trains)
         require_features(model, examples)
         params, trees = model.settings(examples, sum(sizes)), model.planned(sum(sizes), validated)
-        watch, watched = Watch(trees or UNSTOPPED_TREES, False), some_rows(examples)
+        watch, watched = model.watch(trees, stops_early=False), some_rows(examples)
         next(model.grow(params, rows_of(examples), watched))  # a wrong setting shows here, by its name
         if not trees and any(aside := self.count(stops)):
             stopping = _examples(self.context, i, *self.sample(stops, MOST_STOPPING_ROWS), unit, self.is_skewed)
             stopping = model.prepared(stopping)
             if can_stop(sum(sizes), sum(aside), examples.labels[~sample[1][stops]], stopping.labels):
-                watch, watched, sizes = Watch(MOST_TREES, True), rows_of(stopping), np.subtract(sizes, aside).tolist()
+                watch, watched, sizes = (
+                    model.watch(trees, stops_early=True),
+                    rows_of(stopping),
+                    np.subtract(sizes, aside).tolist(),
+                )
         settings = {
             "schedule": self.schedule,
             "i": i,

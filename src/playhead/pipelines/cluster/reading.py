@@ -17,7 +17,7 @@ from playhead.data.ids import Vocabulary
 from playhead.data.labels import LabelSummary
 from playhead.data.log import End, Log
 from playhead.data.reader import Reader
-from playhead.data.settings import is_frame
+from playhead.data.settings import Data
 from playhead.data.sheet import Sheet
 from playhead.data.sources import Batch, files_of, read_table, row_groups, stacked
 from playhead.data.tables import Table
@@ -72,7 +72,7 @@ class Coded:
 
 def read_log(workers: Workers, config: Config) -> Coded:
     """A sample of the file settles how it is read. Each slice is coded on its own, and then the codes are made one."""
-    batches = _batches(workers, config.data.train)
+    batches = _batches(workers, config.data)
     if config.follows_test_file and len(batches) > 1:
         remedy = "Name both in the config: `playhead init` on a sample of the users proposes them."
         raise InputError(f"clock, validation: the log is too large to mirror the test file on a cluster. {remedy}")
@@ -94,9 +94,10 @@ def read_log(workers: Workers, config: Config) -> Coded:
     return Coded(config, reader, blank, slices, LabelSummary.of_parts([part.labels for part in parts]), notes)
 
 
-def _batches(workers: Workers, source: Any) -> list[Any]:
-    if is_frame(source):
-        return [read_table(source)]
+def _batches(workers: Workers, data: Data) -> list[Any]:
+    source = data.train
+    if not isinstance(source, Path):  # a frame, a database or a URL, which this process reads whole
+        return [read_table(source, form=data)]
     if not (files := files_of(whole := source.absolute())):
         require_file(source)
     workers.require_visible(files[0], "Put the log where they all find it under this path.")

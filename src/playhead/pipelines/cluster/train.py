@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from playhead.base.arrays import Array, Arrays, rows_where
-from playhead.base.files import PathLike
+from playhead.base.places import PathLike
 from playhead.base.work import Stopwatch
 from playhead.data.log import Log
 from playhead.features.scene import Learnt

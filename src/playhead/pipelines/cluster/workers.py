@@ -16,7 +16,7 @@ import cloudpickle
 import distributed
 
 from playhead.base.errors import InputError
-from playhead.base.files import PathLike
+from playhead.base.places import PathLike, place
 from playhead.base.work import HERE, progress, thread_limit, threads
 from playhead.pipelines.config import PLUGIN_MODULE
 
@@ -34,8 +34,9 @@ class Workers:
     @classmethod
     @contextlib.contextmanager
     def open(cls, cluster: Any, out: PathLike | None) -> Iterator[Self]:
-        """The scratch folder lies beside `out`, or else in the temporary folder."""
-        home = Path(tempfile.gettempdir() if out is None else Path(out).resolve().parent)
+        """The scratch folder lies beside a local `out`, or else in the temporary folder."""
+        target = None if out is None else place(out)
+        home = target.resolve().parent if isinstance(target, Path) else Path(tempfile.gettempdir())
         home.mkdir(parents=True, exist_ok=True)
         scratch = tempfile.TemporaryDirectory(prefix=".playhead-", dir=home, ignore_cleanup_errors=True)
         try:

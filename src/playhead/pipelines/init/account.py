@@ -16,7 +16,7 @@ def account_of(found: Survey, config: Config, validation: str) -> Iterator[str]:
         yield f"Target: the chance that {data.target} is {found.classes[1]} (--positive)."
     else:
         yield f"Target: {data.target}, a number."
-    roles = {"user": ", ".join(data.user), "item": data.item, "time": data.time}
+    roles = {"user": ", ".join(found.roles.get("user", [])), "item": data.item, "time": data.time}
     line = " ".join(f"{role.capitalize()}: {name or 'none'} (--{role})." for role, name in roles.items())
     yield f"{line} Row id: {data.id}." if data.id else line
     if found.columns:

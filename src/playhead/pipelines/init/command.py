@@ -1,19 +1,20 @@
 """`init` from end to end: survey the files, choose the validation, fill in a recipe, and check that it trains."""
 
-import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import pyarrow as pa
 import pyarrow.parquet as pq
 
 from playhead.base.errors import InputError, nearest
-from playhead.base.files import PathLike, atomic, refuse_to_replace
+from playhead.base.files import atomic, refuse_to_replace
+from playhead.base.places import PathLike, Place, place
 from playhead.base.settings import as_list, parse
 from playhead.base.work import logger
 from playhead.data.labels import LabelSummary
 from playhead.data.reader import Reader
-from playhead.data.settings import Data, is_frame
+from playhead.data.settings import Data, TextFile, as_source, is_frame, relative_to
 from playhead.data.survey import Choices, Survey, survey
 from playhead.data.survey.known import by_reason
 from playhead.data.tables import Table
@@ -51,6 +52,11 @@ def init(
     outcome: str | Sequence[str] = (),
     delay: str | int | None = None,
     positive: Any = None,
+    columns: str | Sequence[str] = (),
+    separator: str | None = None,
+    quote: str | None = None,
+    encoding: str | None = None,
+    decimal: str | None = None,
     clock: str | None = None,
     recipe: str = "auto",
     force: bool = False,
@@ -62,16 +68,23 @@ def init(
     every column. `delay` is how long a label takes to be known, such as "7d" or 0. `positive` is the class to predict.
     Where no choice is safe, InputError names the argument that settles it.
 
+    `columns` names those of a file without a header. It, `separator`, `quote`, `encoding` and `decimal` are as in a
+    config's `data`.
+
     With `out`, a frame is saved as Parquet beside the config, which names it.
     """
     if recipe not in RECIPES:
         raise InputError(f"--recipe: unknown recipe {recipe!r}. {nearest(recipe, RECIPES)}")
     if clock and clock not in CLOCKS:
         raise InputError(f"--clock: unknown clock {clock!r}. {nearest(clock, CLOCKS)}")
-    sides = list(as_list(join))
-    if out is not None:
-        refuse_to_replace(Path(out), force)
-        refuse_to_overwrite(out, [train, test, *sides])
+    train, test, *sides = map(as_source, [train, test, *as_list(join)])
+    target_file = None if out is None else place(out)
+    if target_file is not None:
+        refuse_to_replace(target_file, force)
+        refuse_to_overwrite(target_file, [train, test, *sides])
+    names = [name.strip() for name in columns.split(",")] if isinstance(columns, str) else list(columns)
+    given = {"columns": names, "separator": separator, "quote": quote, "encoding": encoding}
+    written = {name: value for name, value in given.items() if value}
     choices = Choices(
         target=target,
         user=as_list(user or ()),
@@ -82,17 +95,19 @@ def init(
         known=as_list(known or ()),
         outcomes=as_list(outcome or ()),
         clock=clock,
+        decimal=decimal,
     )
-    found = survey(train, test, sides, choices)
+    found = survey(train, test, sides, choices, parse(TextFile, written))
+    found.roles |= written | ({"decimal": decimal} if decimal else {})
     draft = Draft(f"The {recipe} recipe, as `playhead init` proposes it. Paths are relative to this file.")
-    files = _Files(out)
+    files = _Files(target_file)
     _put_data(draft, found, files, train, test)
     reason = _put_the_rest(draft, found, parse(Data, _own_data(found, train, test)), recipe, delay)
-    config = parse_config(draft.mapping(), Path(out).parent if out else Path())
+    config = parse_config(draft.mapping(), target_file.parent if target_file else Path())
     _rehearse(config, found)
-    if out is not None:
+    if target_file is not None:
         files.save_frames(force)
-        with atomic(Path(out), force) as file:
+        with atomic(target_file, force) as file:
             file.write_text(draft.text(), "utf-8")
     for line in account_of(found, config, reason):
         logger.info("%s", line)
@@ -102,24 +117,23 @@ def init(
 class _Files:
     """The names by which a config at `out` finds its inputs. A frame gets a file beside it."""
 
-    def __init__(self, out: PathLike | None) -> None:
-        self._out = None if out is None else Path(out)
-        self._frames: dict[Path, Table] = {}
+    def __init__(self, out: Place | None) -> None:
+        self._out = out
+        self._frames: dict[Place, Table] = {}
 
     def name(self, source: Any, table: Table, role: str) -> Any:
         if self._out is None:
             return source
         if is_frame(source):
-            source = self._out.with_suffix(f".{role}.parquet")
+            source = self._out.parent / f"{self._out.name.removesuffix(self._out.suffix)}.{role}.parquet"
             self._frames[source] = table
-        path = Path(source).resolve()
-        relative = Path(os.path.relpath(path, self._out.resolve().parent))
-        return (path if relative.parts[:3] == ("..",) * 3 else relative).as_posix()
+        return relative_to(source, self._out.parent)
 
     def save_frames(self, force: bool) -> None:
         for path, table in self._frames.items():
+            columns = {name: table.cells(name).values for name in table.arrow.column_names}
             with atomic(path, force) as draft:
-                pq.write_table(table.arrow, draft)
+                pq.write_table(pa.table(columns), draft)
 
 
 def _own_data(found: Survey, train: Any, test: Any) -> dict[str, Any]:

@@ -23,6 +23,8 @@ def deezer(k: Kitchen) -> None:
         embeddings += [kind] * k.feature(reason, kind, **settings)
     if not embeddings:
         k.draft.note("features", "Left out: the embeddings. They need data.item.")
+    elif "user2vec" not in embeddings:
+        k.draft.note("features", "Left out: user2vec. It needs gensim, which is not installed.")
     by_cluster = [[f"{kind}.cluster", name] for kind in embeddings for name in [*k.items, *k.keys("item", most=1)]]
     shared += ["count", *embeddings, "pseudo_target"]
     shared += ["cluster_means"] * k.feature(

@@ -46,14 +46,18 @@ class Kitchen:
         return [self.data.item] if self.data.item else []
 
     def with_user(self, names: list[str]) -> list[KeyLike]:
-        return [[*self.data.user, name] for name in names]
+        return [[*self.data.user, name] if self.data.has_users else name for name in names]
 
     def feature(self, reason: str, kind: str, **settings: Any) -> bool:
         """Declare a generator, unless it has nothing to work on or the clock rules it out."""
         if any(value == [] for value in settings.values()):
             return False
+        if "keys" in settings:
+            settings["keys"] = [key for i, key in enumerate(settings["keys"]) if key not in settings["keys"][:i]]
         try:
-            GENERATORS.build({"kind": kind, **settings}).check(self.data, self.clock)
+            generator = GENERATORS.build({"kind": kind, **settings})
+            generator.check(self.data, self.clock)
+            generator.require_libraries()
         except InputError:
             return False
         self.draft.put("features.-", {"kind": kind, **settings}, reason)

@@ -54,7 +54,7 @@ class Bench:
     @classmethod
     def pair(cls, config: Config) -> tuple["Bench", "Bench"]:
         """One to choose on, and one for the final score."""
-        table = read_table(config.data.train, headers=config.data.headers)
+        table = read_table(config.data.train, form=config.data)
         whole = read_history(config.model_copy(update={"data": config.data.model_copy(update={"train": table})}))[0]
         config, clock = whole.config, whole.config.the_clock
         is_held = config.the_validation.held(whole.log, clock, config.seed)

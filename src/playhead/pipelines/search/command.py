@@ -2,12 +2,12 @@
 
 import contextlib
 import time
-from pathlib import Path
 
 import pandas as pd
 
 from playhead.base.errors import InputError
-from playhead.base.files import PathLike, atomic, refuse_to_replace
+from playhead.base.files import atomic, refuse_to_replace
+from playhead.base.places import PathLike, place
 from playhead.base.work import OutOfTime, thread_limit, until
 from playhead.data.writing import refuse_to_overwrite
 from playhead.pipelines.config import ConfigLike, load_config
@@ -34,9 +34,9 @@ def search(
     loaded = load_config(config)
     judge = Judge(Document.of(config), time.monotonic() + 60 * minutes * USED_SHARE)
     if out is not None:
-        refuse_to_replace(Path(out), force)
+        refuse_to_replace(place(out), force)
         refuse_to_overwrite(out, loaded.data.sources)
-        judge.document.text(Path(out).parent)  # fails now, if it cannot be written
+        judge.document.text(place(out).parent)  # fails now, if it cannot be written
     try:
         with thread_limit(loaded.threads), until(judge.deadline):
             _explore(judge)
@@ -50,8 +50,8 @@ def search(
             raise
         verdict = f"This is the best config so far, and it has no final score: {error}"
     if out is not None:
-        with atomic(Path(out), force) as file:
-            file.write_text(judge.document.text(Path(out).parent), "utf-8")
+        with atomic(place(out), force) as file:
+            file.write_text(judge.document.text(place(out).parent), "utf-8")
     table = pd.DataFrame(judge.lines, columns=Line._fields).astype({"gain": float, "needed": float, "kept": bool})
     notes = [f"Screened {judge.screened:,} generators.", verdict]
     table.attrs = {"notes": notes, "config": judge.document.config.as_yaml(defaults=False)}

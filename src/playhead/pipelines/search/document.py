@@ -3,7 +3,6 @@
 import copy
 import io
 import json
-import os
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from difflib import SequenceMatcher
@@ -15,18 +14,19 @@ from ruamel.yaml import YAML
 from ruamel.yaml.comments import CommentedMap, CommentedSeq
 
 from playhead.base.errors import InputError
-from playhead.base.files import read_text
+from playhead.base.places import Place, place
 from playhead.base.settings import as_list
+from playhead.data.settings import as_source, is_frame, moved, relative_to
 from playhead.features import GENERATORS
 from playhead.models import MODELS
-from playhead.pipelines.config import Config, ConfigLike, parse_config
+from playhead.pipelines.config import Config, ConfigLike, parse_config, read_yaml
 from playhead.pipelines.search.proposals import Entry
 
 
 @dataclass(frozen=True)
 class Document:
     sections: Any
-    folder: Path
+    folder: Place
 
     @classmethod
     def of(cls, source: ConfigLike) -> Self:
@@ -36,7 +36,7 @@ class Document:
             return cls(sections, Path())
         if isinstance(source, Mapping):
             return cls(dict(source), Path())
-        return cls(YAML().load(read_text(Path(source))), Path(source).parent)
+        return cls(read_yaml(place(source), keep_comments=True), place(source).parent)
 
     @cached_property
     def config(self) -> Config:
@@ -93,23 +93,24 @@ class Document:
         ]
         return self.edited(models=models)
 
-    def text(self, folder: Path) -> str:
+    def text(self, folder: Place) -> str:
         """With its paths relative to another folder."""
 
-        def moved(file: Any) -> Any:
-            if not isinstance(file, str | Path):
+        def renamed(file: Any) -> str:
+            source = as_source(file)
+            if is_frame(source):
                 raise InputError("A config with frames in it cannot be written. Name files, or leave out `out`.")
-            if Path(file).expanduser().is_absolute():
+            if isinstance(source, Path) and source.is_absolute():
                 return str(file)
-            return Path(os.path.relpath((self.folder / file).resolve(), folder.resolve())).as_posix()
+            return relative_to(moved(source, lambda path: self.folder / path.as_posix()), folder)
 
         sections = copy.deepcopy(self.sections)
         data = sections["data"]
         for holder, key in [(data, "train"), (data, "test"), *((join, "file") for join in data.get("joins", ()))]:
             if holder.get(key) is not None:
-                holder[key] = moved(holder[key])
+                holder[key] = renamed(holder[key])
         if plugins := as_list(sections.get("plugins") or []):
-            sections["plugins"] = [moved(name) if name.endswith(".py") else name for name in plugins]
+            sections["plugins"] = [renamed(name) if name.endswith(".py") else name for name in plugins]
         yaml, text = YAML(), io.StringIO()
         yaml.width, yaml.representer.ignore_aliases = 116, lambda _: True
         yaml.indent(mapping=2, sequence=4, offset=2)
