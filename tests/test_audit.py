@@ -178,6 +178,43 @@ def date_of_the_users_last_event(log, random):
     return Case(case.past, case.later, join=[users.assign(seen=pd.to_datetime(users.seen, unit="s"))])
 
 
+def latest_label_in_a_side_table(log, random):
+    log = simulated(ROWS, users=1000)
+    return split(log, join=[log[:PAST].groupby("user_id").y.last().rename("last_result").reset_index()])
+
+
+def outcome_named_like_a_user(log, random):
+    stars = (2 + 2 * log.y + random.normal(size=ROWS)).round().clip(1, 5).astype(int)
+    return split(log.drop(columns="user_id").assign(customer_satisfaction=stars), before={"customer_satisfaction": 3})
+
+
+def noisy_reason_code(log, random):
+    reasons = np.where(random.random(ROWS) < 0.25, random.integers(2, size=ROWS), log.y) * 10 + log.item_id % 10
+    log = log.drop(columns="item_id").assign(resolution=[f"r{reason}" for reason in reasons])
+    return split(log, before={"resolution": ""})
+
+
+def side_table_of_the_training_events(log, random):
+    log = log.assign(order_id=[f"o{row}" for row in range(ROWS)])
+    shipments = log[["order_id"]].assign(days=3 + 2 * log.y + random.normal(0, 1.3, ROWS))
+    return split(log, join=[shipments[:PAST]], has_test_file=True)
+
+
+def one_label_for_each_user(log, random):
+    return split(log.assign(y=random.integers(2, size=ROWS)[log.user_id]))
+
+
+def one_label_for_each_order(log, random):
+    orders = random.integers(2000, size=ROWS)
+    return split(log.assign(order_id=orders, user_id=orders % 500, y=random.integers(2, size=2000)[orders]))
+
+
+def end_that_is_finer_than_the_start(log, random):
+    times = pd.to_datetime(log.ts, unit="s")
+    ends = times.mask(log.y == 1, times + pd.Timedelta(days=2))
+    return split(log.drop(columns="ts").assign(order_date=times.dt.floor("D"), closed_at=ends))
+
+
 WITH_TIMES_OR_WITHOUT = [
     clean, play_time, status_set_for_some_positives, price_filled_in_only_on_a_sale,
     attribute_overwritten_for_a_few_positives, reason_code_with_many_values, user_totals_in_a_side_table,
@@ -185,15 +222,22 @@ WITH_TIMES_OR_WITHOUT = [
     mean_of_the_users_other_labels, label_of_the_users_next_row, side_table_of_the_positives,
     row_number_of_a_file_sorted_by_label, sorted_by_label, sorted_by_user_and_label, sorted_by_a_category_and_label,
     sorted_by_an_outcome, shuffled_copies, adjacent_copies, short_lived_users_and_moving_tastes,
-    users_who_quit_after_a_bad_event,
+    users_who_quit_after_a_bad_event, latest_label_in_a_side_table, outcome_named_like_a_user, noisy_reason_code,
+    side_table_of_the_training_events, one_label_for_each_user, one_label_for_each_order,
 ]  # fmt: skip
 ABOUT_TIME = [
     labels_that_overlap_between_snapshots, epochs_under_an_odd_name, times_with_blanks, date_of_the_users_last_event,
+    end_that_is_finer_than_the_start,
 ]  # fmt: skip
 QUESTIONS = {
     (labels_that_overlap_between_snapshots, True): "--delay",
     (times_with_blanks, True): "--time",
     (sorted_by_an_outcome, False): "--clock folds",
+    (one_label_for_each_user, True): "one user_id .* --delay 90d",
+    (one_label_for_each_user, False): "one user_id .* --delay 0",
+    (one_label_for_each_order, True): "one order_id .* --delay 90d",
+    (one_label_for_each_order, False): "one order_id .* --delay 0",
+    (end_that_is_finer_than_the_start, True): "--time order_date",
 }
 CASES = [(way, has_times) for way in WITH_TIMES_OR_WITHOUT for has_times in (True, False)]
 CASES += [(way, True) for way in ABOUT_TIME]
@@ -208,7 +252,8 @@ def overstatement(way, has_times, **flags):
     run = playhead.train(config.model_copy(update={"threads": 1}))
     later = later.assign(**{name: value for name, value in case.before.items() if name not in config.data.outcomes})
     predictions = run.replay(later) if config.validation.live else run.predict(later)
-    in_use = interval("auc", Truth.of(later.y.to_numpy(), later.user_id.to_numpy()), predictions.y.to_numpy())
+    users = later.get("user_id", later.index).to_numpy()
+    in_use = interval("auc", Truth.of(later.y.to_numpy(), users), predictions.y.to_numpy())
     return run.metrics["validation"] - in_use.value, np.hypot(run.metrics["validation_margin"], in_use.margin)
 
 

@@ -327,3 +327,57 @@ def test_rows_that_training_would_not_know_are_pointed_out_once(described, door,
 def test_ranking_for_one_new_user_is_no_cause_for_alarm(described, caplog):
     described[0].warm().rank("newcomer", list(range(100)), price=0.5)
     assert not caplog.messages
+
+
+@pytest.mark.parametrize("name", ["day_num", "event_day", "date_block_num", "TransactionDT", "time"])
+def test_a_counter_that_may_be_the_time_is_a_question(plays, name):
+    log = plays.drop(columns="ts").assign(**{name: (plays.ts - plays.ts.min()) // 86_400})
+    with pytest.raises(InputError, match=f"--time {name}"):
+        playhead.init(log.sample(frac=1, random_state=0), "y")
+
+
+def test_a_date_in_several_columns_is_a_question(plays):
+    times = pd.to_datetime(plays.ts, unit="s").dt
+    with pytest.raises(InputError, match="spread over year, month, day"):
+        playhead.init(plays.drop(columns="ts").assign(year=times.year, month=times.month, day=times.day), "y")
+
+
+def test_names_of_seasons_and_sizes_in_bytes_are_no_times(plays):
+    seasons = np.array(["spring", "summer", "fall"])[plays.ts % 3]
+    log = plays.drop(columns="ts").assign(season=seasons, bytes=900_000_000 + plays.ts % 1000 * 10**6)
+    assert playhead.init(log, "y").data.time is None
+
+
+@pytest.mark.parametrize("name", ["anon_user", "customer_hash", "cust_id", "card_id", "device_id"])
+def test_the_user_is_an_id_and_not_something_about_the_user(plays, name):
+    log = plays.rename(columns={"user_id": name}).assign(account_balance=plays.ts % 2000)
+    assert playhead.init(log, "y").data.user == (name,)
+
+
+def test_the_lines_of_an_order_at_one_time_may_share_a_label(plays):
+    lines = plays.assign(order_id=plays.index).loc[plays.index.repeat(2)]
+    assert playhead.init(lines.assign(item_id=np.arange(len(lines)) % 97), "y").validation.kind == "cut"
+
+
+def test_without_times_users_who_come_back_to_items_learn_from_that():
+    random = np.random.default_rng(0)
+    log = simulated(6000, users=60, items=15).drop(columns="ts")
+    log["y"] = chances(random.normal(0, 2, (60, 15))[log.user_id, log.item_id], random)
+    run = playhead.train(by_hand(log, features=[{"kind": "target_mean", "keys": [["user_id", "item_id"]]}]))
+    assert run.metrics["validation"] > 0.7
+
+
+def test_in_a_busy_hourly_log_equal_rows_are_separate_events():
+    log = simulated(8000, items=12).drop(columns="user_id").assign(ts=1_700_002_800 + np.arange(8000) // 60 * 3600)
+    run = playhead.train(by_hand(log[:6000], {"user": None}, features=[{"kind": "count", "keys": "item_id"}]))
+    warm = run.warm()
+    warm.observe(log[6000:])
+    assert len(run.observe(log[6000:]).observe(log[6000:]).log) == len(warm.run().log) == 8000
+
+
+@pytest.mark.parametrize("has_dates", [True, False])
+def test_a_replay_of_rows_that_were_observed_does_not_show_them_their_labels(plays, has_dates):
+    log = plays.assign(ts=plays.ts // 86_400 * 86_400) if has_dates else plays.drop(columns="ts")
+    run = playhead.train(by_hand(log[:4000], clock="time" if has_dates else "order"))
+    later = log[4000:]
+    np.testing.assert_allclose(run.observe(later).replay(later).y, run.replay(later).y, rtol=1e-6)

@@ -9,8 +9,8 @@ import pyarrow as pa
 
 from playhead.base.arrays import Array, Arrays, gather
 from playhead.base.shuffle import Shuffle
-from playhead.base.sorting import sort_rows
 from playhead.base.work import in_parallel
+from playhead.data.copies import numbers_within, numbers_within_pair
 from playhead.data.ids import Ids, Vocabulary, mix_into, salt, spell
 from playhead.data.numbers import Type
 from playhead.data.settings import Data
@@ -182,13 +182,16 @@ class Log:
         """A hash by which rows are dealt to folds and splits. Copies of a row share it, so they stay together.
 
         Labels cannot tell copies apart, since the deal must not depend on them. So all rows with one user, item and
-        time count as copies. A log with neither items nor times has only its known columns to go by.
+        time count as copies. A log without times has less to go by: see `copies`.
         """
         hashes = self.event_hashes()
-        if self.data.item or self.data.time:
+        if self.data.time:
             numbers = np.zeros(len(self), np.uint64)
+        elif self.data.item:
+            items = self.ids(self.data.item).codes
+            numbers = numbers_within_pair(self.users.codes, items, lambda rows: self.take(rows).known_hashes())
         else:
-            numbers = _numbers_within_user(self.users.codes, self.known_hashes())
+            numbers = numbers_within(self.users.codes, self.known_hashes())
         mix_into(hashes, numbers, np.uint64(0))
         return hashes
 
@@ -215,20 +218,3 @@ class Log:
                 values = np.where(np.isnan(values), np.inf, values).astype(np.float64)
             mix_into(hashes, values.view(np.uint64), salt(name))
         return hashes
-
-
-def _numbers_within_user(users: Array, contents: Array) -> Array:
-    """Numbers each user's rows from 0. Rows with equal contents share a number, as copies.
-
-    Where over half of a user's rows repeat another, the columns say too little to identify a row. Each row of such a
-    user gets its own number.
-    """
-    order = sort_rows(users, contents)
-    users = users[order]
-    starts_user = np.diff(users, prepend=-1) != 0
-    starts_content = starts_user | (contents[order] != np.roll(contents[order], 1))
-    has_distinct_rows = 2 * np.bincount(users, starts_content) >= np.bincount(users)
-    counts = np.cumsum(starts_content | ~has_distinct_rows[users])
-    numbers = np.empty(len(order), np.uint64)
-    numbers[order] = counts - np.maximum.accumulate(np.where(starts_user, counts, 0))
-    return numbers

@@ -14,6 +14,10 @@ from playhead.base.sorting import sort_rows
 from playhead.data.log import Log
 
 SAMPLED_TIMES = 10_000
+LATEST_ROWS = 50_000
+MOST_ALIKE = 0.005
+FEWEST_CONFLICTS = 3
+FEWEST_ROWS_OF_A_BATCH = 10
 
 
 @dataclass(frozen=True)
@@ -29,14 +33,48 @@ class Merged:
 
 
 def has_fine_times(log: Log) -> bool:
-    """Whether its times are finer than a day, so that two rows with equal contents must be one event.
+    """Whether its times are fine enough that two rows with equal contents must be one event.
 
-    Dates have one time of day, or two where local midnight moves with summer time.
+    Dates are not: they have one time of day, or two where local midnight moves with summer time. Nor are hours in a
+    busy log, whose separate events often look alike.
     """
     if not log.data.time:
         return False
     sample = log.when[:: len(log) // SAMPLED_TIMES + 1]
-    return len(np.unique(sample % UNITS["d"])) > 2
+    if len(np.unique(sample % UNITS["d"])) <= 2:
+        return False
+    start = np.quantile(sample, max(0, 1 - LATEST_ROWS / len(log)), method="lower")
+    return _share_alike_by_chance(log.take(rows_where((log.when >= start) & log.is_labelled))) <= MOST_ALIKE
+
+
+def _share_alike_by_chance(rows: Log) -> float:
+    """How many rows equal another without being its retry, estimated from those among them with another label."""
+    contents = rows.known_hashes()
+    order = sort_rows(contents)
+    conflicts = np.count_nonzero((np.diff(contents[order]) == 0) & (np.diff(rows.target[order]) != 0))
+    if conflicts < FEWEST_CONFLICTS:
+        return 0.0
+    shares = np.unique(rows.target, return_counts=True)[1] / len(rows)
+    chance_of_another_label = 1 - np.square(shares).sum()
+    return float(conflicts / chance_of_another_label / len(rows))
+
+
+def as_stretch_of(history: Log, rows: Log) -> Merged | None:
+    """If the history holds all of `rows`, one after another, as it does after observing them."""
+    sought = rows.known_hashes()
+    if len(rows) > len(history) or len(np.unique(sought)) < FEWEST_ROWS_OF_A_BATCH:
+        return None
+    held = history.known_hashes()
+    starts = rows_where(held[: len(history) - len(rows) + 1] == sought[0])
+    for offset in np.linspace(0, len(rows) - 1, 100).astype(int):
+        starts = starts[held[starts + offset] == sought[offset]]
+    for start in starts:
+        places = start + np.arange(len(rows))
+        if (held[places] == sought).all() and not (np.abs(history.target[places] - rows.target) > 0).any():
+            log = history.followed_by(rows.take(places[:0]))
+            is_changed = _fill(log, rows, places)
+            return Merged(log, places, np.zeros(len(rows), bool), rows_where(is_changed))
+    return None
 
 
 def merge(history: Log, rows: Log, source: str, by_content: bool) -> Merged:

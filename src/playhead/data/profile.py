@@ -22,14 +22,18 @@ Kind = Literal["id", "number", "date", "tags", "constant"]
 TWINS = 1.05
 FEWEST_ROW_NUMBERS = 30
 ID_WORDS = "id|ids|uid|key|code|type|category|sku|zip"
-MEASURE_WORDS = "age|amount|count|days|duration|height|length|ms|num|price|score|seconds|size|total|width|year"
+MEASURE_WORDS = "age|amount|bytes|count|days|duration|height|length|ms|num|price|score|seconds|size|total|width|year"
 TIME_WORDS = "at|created|date|datetime|day|dt|epoch|time|timestamp|ts|when"
 
 
+def words_of(name: str) -> list[str]:
+    """Of a name in snake case or camel case, in small letters."""
+    return [word.lower() for word in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", name.rpartition(".")[2])]
+
+
 def named(name: str, words: str) -> bool:
-    """Whether one of the `|`-separated words is a word of the name, in snake case or camel case."""
-    parts = re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", name.rpartition(".")[2])
-    return any(re.fullmatch(words, part.lower()) for part in parts)
+    """Whether one of the `|`-separated words is a word of the name."""
+    return any(re.fullmatch(words, word) for word in words_of(name))
 
 
 def is_called(name: str, words: str) -> bool:

@@ -61,6 +61,7 @@ class LightGBM(Booster):
         }
         if self.uses_tweedie(examples):
             defaults |= {"objective": "tweedie", "tweedie_variance_power": TWEEDIE_POWER}
+            defaults["min_data_in_leaf"] = min(300, rows // 30 + 1)  # a leaf's mean of skewed amounts is very noisy
         if self.rescales_earlier_trees():  # which slows it enough: with our penalty it never regains the mean
             defaults |= {"learning_rate": 0.1, "lambda_l2": 0}
         if "goss" not in (given.get("boosting"), given.get("data_sample_strategy")):  # which samples in its own way
@@ -85,7 +86,7 @@ class LightGBM(Booster):
             params["metric"] = _one_metric(params)
         if "monotone_constraints" in params:
             params["monotone_constraints"] = monotone_constraints(params["monotone_constraints"], features)
-        if isinstance(text := params.get("categorical_feature"), str):
+        if isinstance(text := params.get("categorical_feature"), str) and text != "auto":
             names = text.removeprefix("name:").split(",")
             params["categorical_feature"] = [int(name) if name.isdecimal() else name for name in names]
         for name in ("interaction_constraints", "categorical_feature"):
@@ -143,7 +144,7 @@ class LightGBM(Booster):
 
 def _one_metric(params: dict[str, Any]) -> str:
     given = params["metric"]
-    names = given.split(",") if isinstance(given, str) else list(as_list(given))
+    names = given.split(",") if isinstance(given, str) else sorted(given) if isinstance(given, set) else as_list(given)
     if len(names) != 1 and not (names and params.get("first_metric_only")):
         raise InputError("params.metric: trees stop on one metric. Name one, or set first_metric_only.")
     return str(names[0]).strip()

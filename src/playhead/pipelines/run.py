@@ -17,7 +17,7 @@ from playhead.base.work import Stopwatch, logger, thread_limit
 from playhead.data.coverage import usual_gaps
 from playhead.data.ids import spell
 from playhead.data.log import Log
-from playhead.data.merge import has_fine_times, merge, without_reused_ids
+from playhead.data.merge import FEWEST_ROWS_OF_A_BATCH, Merged, as_stretch_of, has_fine_times, merge, without_reused_ids
 from playhead.data.reader import Reader
 from playhead.data.tables import Table
 from playhead.features.scene import Learnt
@@ -31,8 +31,6 @@ from playhead.reporting.results import Results, periods_of, scored_rows, truth_o
 
 if TYPE_CHECKING:
     from playhead.pipelines.warm import Warm
-
-FEWEST_ROWS_OF_A_BATCH = 10
 
 
 class Frames(NamedTuple):
@@ -201,8 +199,14 @@ class Run:
             history = History.of(self.config, self.log)
             if not live:
                 return table, later, history.features(self.learnt, later)
-            merged = merge(self.log, without_reused_ids(self.log, later), table.source, self.knows_rows_by_content)
-            return table, later, history.replayed(self.learnt, later, merged)
+            return table, later, history.replayed(self.learnt, later, self._with_replayed(later, table.source))
+
+    def _with_replayed(self, rows: Log, source: str) -> Merged:
+        """The history with the rows in it once, or else they would see their own labels."""
+        rows = without_reused_ids(self.log, rows)
+        is_known_row_by_row = self.knows_rows_by_content or rows.row_ids.any()
+        stretch = None if is_known_row_by_row else as_stretch_of(self.log, rows)
+        return stretch or merge(self.log, rows, source, self.knows_rows_by_content)
 
     def estimate(self, features: Features) -> tuple[Array, Array]:
         """Each model's predictions, and the blend's."""

@@ -14,6 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from playhead.base.arrays import Array, rows_where
+from playhead.base.sorting import sort_rows
 
 SAMPLED_ROWS = 200_000
 FEWEST_KEYS = 12
@@ -45,6 +46,7 @@ class Totals:
     """The labels, then any outcomes."""
     other_keys: Sequence[Array]
     """What else moves a label. Where every key meets the same items or dates, their effects are not noise."""
+    times: Array | None = None
 
     @cached_property
     def rows(self) -> Array:
@@ -91,6 +93,22 @@ class Totals:
             return False
         squares = np.square(counts - by_key * counts.sum() / by_key.sum()).sum()
         return bool(squares < min(counts.sum() / 2, counts.var() * len(counts) / 3))
+
+    def match_one_end(self, values: Array) -> bool:
+        """Whether a column settles the label of each key's last row, or its first, and not that of the other end."""
+        known = rows_where(~np.isnan(self.measures[0][self.rows]))
+        rows = self.rows[known]
+        codes = self._codes[1][known]
+        order = sort_rows(codes, rows if self.times is None else self.times[rows])
+        counts = np.bincount(codes)
+        ends = np.cumsum(counts)[counts > 1]
+        if len(ends) < 4 * FEWEST_KEYS:
+            return False
+        firsts = rows[order[ends - counts[counts > 1]]]
+        lasts = rows[order[ends - 1]]
+        bins = in_bins(values[lasts])
+        shares = [explained(bins, self.measures[0][own]) for own in (firsts, lasts)]
+        return max(shares) > GIVEAWAY and min(shares) < GIVEAWAY / 2
 
     def give_away(self, values: Array) -> bool:
         """For keys with one row each, or with one label throughout: whether a column all but settles it."""

@@ -1,6 +1,7 @@
 """Finds how each side table joins the log, and which of its columns are known beforehand."""
 
 import itertools
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -54,7 +55,12 @@ def _possible_keys(found: Survey) -> dict[str, Profile]:
 def _propose(found: Survey, source: Any, table: Table, keys: dict[str, Profile], profiles: dict[str, Profile]) -> Join:
     dates = [profile for profile in profiles.values() if profile.kind == "date" and profile.codes.all()]
     date = max(dates, key=_dates_versions, default=None)
-    by = _same_names(keys, table, date) or _same_values(keys, profiles, date)
+    by = _same_names(keys, table, date) or _named_after_table(keys, source, table) or _same_values(keys, profiles, date)
+    if table.lines and re.fullmatch(r"-?[\d.]+", first := next(iter(by.values()), table.names[0])):
+        raise InputError(
+            f"{table.source}: its first line looks like a row, with {first} as a name. Give the file a header, or "
+            "add it to data.joins by hand, with `columns` and `by`."
+        )
     if not by:
         raise InputError(
             f"{table.source} shares no id with {found.train.source}. Add it to data.joins by hand, with `by`."
@@ -88,15 +94,26 @@ def _dates_versions(date: Profile) -> bool:
 
 def _same_names(keys: dict[str, Profile], table: Table, date: Profile | None) -> dict[str, str]:
     """The fewest columns that both tables have, and that tell the side table's rows apart, if need be with its date."""
-    shared = [(name, own) for name in keys if (own := table.find(name)) and keys[name].kind != "tags"][:8]
+    shared = [(name, own) for name in keys if (own := table.find(name)) and keys[name].kind != "tags"]
+    shared = [(name, own) for name, own in shared if loose(name) != "id"][:8]  # each table has an `id` of its own
     options = [dict(pairs) for size in (1, 2, 3) for pairs in itertools.combinations(shared, size)]
     for more in [[], *([[date.name]] if date else [])]:
         for by in options:
             distinct = len(spell_rows([table.cells(own).values for own in [*by.values(), *more]])[1])
             if distinct > NEARLY_ALL * len(table) and (not more or all(keys[name].is_category for name in by)):
                 return by
-    ids = [(name, own) for name, own in shared if keys[name].kind == "id"]
+    ids = [(name, own) for name, own in shared if keys[name].kind == "id" or loose(name).endswith("id")]
     return dict(ids[: 2 if date else 1])
+
+
+def _named_after_table(keys: dict[str, Profile], source: Any, table: Table) -> dict[str, str]:
+    """As in most databases, where a `user_id` points at the `id` of the table `users`."""
+    own = table.find("id")
+    if own is None:
+        return {}
+    plural = loose(Join(file=source, by={own: own}).label(0))
+    singulars = [plural, plural.removesuffix("s"), plural.removesuffix("es"), re.sub("ies$", "y", plural)]
+    return next(({name: own} for name in keys if is_called(name, "|".join(map(re.escape, singulars)))), {})
 
 
 def _same_values(keys: dict[str, Profile], profiles: dict[str, Profile], date: Profile | None) -> dict[str, str]:
@@ -145,7 +162,7 @@ def _sort_columns(found: Survey, judge: known.Hindsight, side: Side, profiles: d
         keys = _possible_keys(found)
         key = np.unique(np.column_stack([keys[name].codes for name in join.by]), axis=0, return_inverse=True)[1]
     totals = judge.totals_by(key)
-    describes_event = found.roles.get("id") in join.by and not found.in_test(found.roles["id"])
+    describes_event = found.roles.get("id") in join.by and not _covers_test_rows(found, side, link)
     for name, own in profiles.items():
         if name in join.by.values():
             continue
@@ -168,6 +185,14 @@ def _sort_columns(found: Survey, judge: known.Hindsight, side: Side, profiles: d
         else:
             known.require_readable(found, side.table, own)
             known.describe(found, profile, about, side.name, len(side.table))
+
+
+def _covers_test_rows(found: Survey, side: Side, link: Array) -> bool:
+    """Whether a table about single events has the test file's events too, which shows that it is filled beforehand."""
+    if found.test is None or side.join.as_of or not all(map(found.in_test, side.join.by)):
+        return False
+    test_link = side.link([found.test.cells(name).values for name in side.join.by])
+    return bool(np.mean(test_link < len(side.table)) > np.mean(link < len(side.table)) / 2)
 
 
 def _about(found: Survey, join: Join) -> frozenset[str]:

@@ -164,7 +164,7 @@ class Hindsight:
         return {role: self.totals_by(codes) for role, codes in self.found.owners.items()}
 
     def totals_by(self, key: Array, outcomes: bool = True) -> Totals:
-        return Totals(key, self._measures if outcomes else self._measures[:1], self._other_keys)
+        return Totals(key, self._measures if outcomes else self._measures[:1], self._other_keys, self.found.times)
 
     @cached_property
     def _measures(self) -> list[Array]:
@@ -188,7 +188,8 @@ class Hindsight:
             values = profile.codes if profile.distinct <= MOST_CATEGORIES else profile.codes > 0
         values = values.astype(float)
         counts_rows = profile.kind == "number" and totals.count_rows(values)
-        return HINDSIGHT if counts_rows or totals.match(values) or totals.give_away(values) else None
+        follows_labels = totals.match(values) or totals.match_one_end(values) or totals.give_away(values)
+        return HINDSIGHT if counts_rows or follows_labels else None
 
     def _is_later(self, profile: Profile, key: Array, in_test: bool) -> bool:
         """A test file can show that a coming date is known, but not that of its key's last event."""

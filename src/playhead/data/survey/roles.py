@@ -7,16 +7,20 @@ import pyarrow.compute as pc
 
 from playhead.base.settings import as_list
 from playhead.data.numbers import parse
-from playhead.data.profile import Profile, determines, is_called, named
+from playhead.data.profile import Profile, determines, is_called, named, words_of
 from playhead.data.survey.findings import Survey
-from playhead.data.survey.hindsight import settles_labels
+from playhead.data.survey.hindsight import explained, settles_labels
+from playhead.data.survey.known import MOST_CATEGORIES
 from playhead.data.tables import loose
 
 USER_WORDS = (
     "user|userid|uid|account|buyer|client|customer|learner|listener|member|person|player|reader|reviewer"
-    "|borrower|guest|patient|patron|shopper|student|subscriber|viewer|visitor|distinct|profile"
+    "|borrower|guest|patient|patron|shopper|student|subscriber|viewer|visitor|distinct|profile|cust|usr"
 )
-NOT_USER_WORDS = "age|agent|count|country|gender|rating|score|type"
+STAND_IN_WORDS = "anonymous|card|cookie|device"
+"""Their ids stand for the user, in a log that names none."""
+NOT_USER_WORDS = "age|agent|count|country|gender|rating|score|type|status|reason"
+IDENTIFIER_WORDS = "id|uid|uuid|guid|key|code|name|no|nr|num|number|hash|sha|email|login|handle|token|ref|idx|index"
 ITEM_WORDS = (
     "item|itemid|ad|article|book|content|exercise|film|media|movie|problem|product|question|sku|song|track|video"
     "|asin|isbn"
@@ -101,8 +105,9 @@ def find_user(found: Survey) -> None:
     """A log with no column named like a user is one stream."""
     if "user" in found.roles:
         return
-    options = [p for p in _candidates(found) if named(p.name, USER_WORDS) or is_called(p.name, USER_WORDS)]
-    options = [profile for profile in options if profile.is_whole and not named(profile.name, NOT_USER_WORDS)]
+    whole = [profile for profile in _candidates(found) if profile.is_whole]
+    options = [profile for profile in whole if _names_a_user(profile.name)]
+    options = options or [p for p in whole if is_called(p.name, STAND_IN_WORDS) and named(p.name, "id")]
     if not options:
         return
 
@@ -114,6 +119,15 @@ def find_user(found: Survey) -> None:
     found.assign(
         "user", [user.name], f"Taken as the user, since it is named like one. It has {user.distinct:,} values."
     )
+
+
+def _names_a_user(name: str) -> bool:
+    """As `anon_user` and `customer_hash` do. A `customer_satisfaction` does not, and may be an outcome."""
+    if is_called(name, USER_WORDS):
+        return True
+    if not named(name, USER_WORDS) or named(name, NOT_USER_WORDS):
+        return False
+    return bool(re.fullmatch(f"{USER_WORDS}|{IDENTIFIER_WORDS}", words_of(name)[-1]))
 
 
 def find_item(found: Survey) -> None:
@@ -139,11 +153,12 @@ def find_item(found: Survey) -> None:
 
 
 def _is_plainly_known(found: Survey, profile: Profile) -> bool:
-    """An outcome, such as the reason for a return, is often blank, or has values that settle the label."""
+    """An outcome, such as the reason for a return, is often blank, settles the label, or tells much by few values."""
     if found.choices.calls_known(profile.name):
         return True
     has_one_default = np.bincount(profile.codes).max() > len(profile.codes) / 4
-    return not has_one_default and not settles_labels(profile.codes, found.labels)
+    tells_much = profile.distinct <= MOST_CATEGORIES and explained(profile.codes, found.labels) > 0.1
+    return not has_one_default and not tells_much and not settles_labels(profile.codes, found.labels)
 
 
 def _candidates(found: Survey) -> list[Profile]:

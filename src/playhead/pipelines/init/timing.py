@@ -14,7 +14,7 @@ from playhead.data.profile import Profile
 from playhead.data.reader import Reader
 from playhead.data.settings import Data, Need
 from playhead.data.survey import Survey
-from playhead.data.survey.timing import is_table_of_snapshots
+from playhead.data.survey.overlap import is_table_of_snapshots, key_with_one_label
 from playhead.history.clocks import CLOCKS
 from playhead.pipelines.history import require_something_to_learn
 from playhead.pipelines.mirror import Mirror, default_mirror, mirror_log, mirror_test
@@ -55,6 +55,7 @@ def _delay(found: Survey, delay: str | int | None) -> str | None:
                 "dates. If a label looks ahead, such as churn within 90 days, the labels of successive dates overlap. "
                 "Say how long a label takes to be known, such as --delay 90d, or --delay 0 if it is known at once."
             )
+        _require_labels_of_their_own(found)
         return None
     if re.fullmatch(r"0+(\.0*)?\s*[a-zA-Z]*", str(delay).strip()):
         return None
@@ -65,6 +66,19 @@ def _delay(found: Survey, delay: str | int | None) -> str | None:
     if "time" not in found.roles or clock not in (None, "time"):
         raise InputError("--delay needs the time clock. Name the column of times with --time, and leave out --clock.")
     return str(delay)
+
+
+def _require_labels_of_their_own(found: Survey) -> None:
+    key = None if found.test else key_with_one_label(found)
+    if key is None:
+        return
+    problem = (
+        f"In {found.train.source}, all the rows of one {key} have the same label, so each would give away the others'. "
+        f"Keep one row for each {key}"
+    )
+    if "time" in found.roles and found.choices.clock in (None, "time"):
+        raise InputError(f"{problem}, or say how long a label takes to be known, such as --delay 90d or --delay 0.")
+    raise InputError(f"{problem}. Or pass --delay 0 if, in use, a row's label is known before its next row comes.")
 
 
 def _under_chosen_clock(found: Survey, mirror: Mirror, recipe: str, delay: str | None) -> Mirror:
