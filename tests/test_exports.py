@@ -3,11 +3,13 @@
 import csv
 import io
 import json
+import uuid
 from datetime import timedelta
 
 import numpy as np
 import openpyxl
 import pandas as pd
+import polars
 import pytest
 from conftest import cli, featurize, simulated
 
@@ -273,3 +275,68 @@ def test_output_in_a_windows_encoding_does_not_crash(monkeypatch):
     monkeypatch.setenv("PYTHONIOENCODING", "cp1252")
     said = cli("generators", encoding="cp1252")
     assert (said.returncode, "target_mean" in said.stdout) == (0, True)
+
+
+def test_tables_that_each_have_an_id_are_joined_as_a_database_means_it(tmp_path):
+    tables = {"users": {"id": range(40), "age": range(20, 100, 2)}, "items": {"id": range(40), "size": range(0, 80, 2)}}
+    for name, columns in tables.items():
+        pd.DataFrame(columns).to_csv(tmp_path / f"{name}.csv", index=False)
+    log = LOG[["user_id", "item_id", "ts", "y"]].assign(id=range(len(LOG)))
+    config = playhead.init(
+        log, "y", join=[tmp_path / "users.csv", tmp_path / "items.csv", pd.DataFrame(tables["users"])]
+    )
+    assert [join.by for join in config.data.joins] == [{"user_id": "id"}, {"item_id": "id"}, {"user_id": "id"}]
+
+
+def test_a_side_table_without_a_header_does_not_lose_its_first_row_to_one(tmp_path):
+    (tmp_path / "items.dat").write_text("".join(f"{item}::Title {item}::Drama\n" for item in range(30)))
+    with pytest.raises(InputError, match="first line looks like a row"):
+        playhead.init(LOG, "y", join=[tmp_path / "items.dat"])
+
+
+def test_the_named_levels_of_a_frames_index_are_columns():
+    data = playhead.init(LOG.set_index(["user_id", "ts"]), "y").data
+    assert (data.user, data.time) == (("user_id",), "ts")
+
+
+def test_a_merged_cell_counts_for_each_of_its_rows(tmp_path):
+    book = openpyxl.Workbook()
+    for row in [["user", "y"], ["a", 1], [None, 0], [None, 1], ["b", 0], [None, 1]]:
+        book.active.append(row)
+    book.active.merge_cells("A2:A4")
+    book.save(tmp_path / "log.xlsx")
+    assert read_table(tmp_path / "log.xlsx").arrow["user"].to_pylist() == ["a", "a", "a", "b", ""]
+
+
+def test_a_table_that_goes_on_in_another_sheet_is_not_cut_short(tmp_path):
+    with pd.ExcelWriter(tmp_path / "log.xlsx") as writer:
+        LOG[:500].to_excel(writer, sheet_name="May", index=False)
+        LOG[500:].to_excel(writer, sheet_name="June", index=False)
+    with pytest.raises(InputError, match=r"May and June .* \(--sheet\)"):
+        playhead.init(tmp_path / "log.xlsx", "y")
+    with pytest.raises(InputError, match="Did you mean 'June'"):
+        playhead.init(tmp_path / "log.xlsx", "y", sheet="Juni")
+    assert len(playhead.featurize(playhead.init(tmp_path / "log.xlsx", "y", sheet="June"))) == 700
+
+
+def test_julian_days_are_asked_about_and_then_read_to_the_second():
+    log = LOG.assign(ts=LOG.ts / 86_400 + 2_440_587.5)
+    with pytest.raises(InputError, match="julian days"):
+        playhead.init(log, "y")
+    as_days = playhead.featurize(playhead.init(log, "y", time_format="julian"))
+    pd.testing.assert_frame_equal(as_days, playhead.featurize(playhead.init(LOG, "y")))
+
+
+def test_python_objects_in_a_polars_frame_are_ids():
+    users = polars.Series([uuid.UUID(int=1) for _ in range(3)], dtype=polars.Object)
+    frame = polars.DataFrame({"user": users, "time": [1, 2, 3], "y": [0, 1, 0]})
+    data = {"train": frame, "user": "user", "time": "time", "target": "y"}
+    counts = playhead.featurize({"data": data, "features": [{"kind": "count", "keys": "user"}]})
+    assert counts.iloc[:, 0].tolist() == [0, 1, 2]
+
+
+def test_a_workbooks_date_cells_may_stand_among_dates_that_stayed_text(tmp_path):
+    mixed = TIMES.astype(object).where(TIMES.dt.day <= 12, TIMES.dt.strftime("%d/%m/%Y %H:%M:%S"))
+    LOG.assign(ts=mixed).to_excel(tmp_path / "log.xlsx", index=False)
+    config = playhead.init(tmp_path / "log.xlsx", "y", time_format="%d/%m/%Y %H:%M:%S")
+    pd.testing.assert_frame_equal(playhead.featurize(config), playhead.featurize(playhead.init(LOG, "y")))

@@ -42,6 +42,8 @@ def trees_of(run):
         ("xgboost", "y", {"eval_metric": ["logloss", "aucpr"]}),
         ("lightgbm", "rating", {"metric": "mape"}),
         ("lightgbm", "y", {"metric": ["auc", "l2"], "first_metric_only": True}),
+        ("xgboost", "rating", {"objective": "reg:linear"}),
+        ("lightgbm", "rating", {"metric": {"l2"}, "categorical_feature": "auto"}),
         ("lightgbm", "y", {"boosting": "goss"}),
         ("lightgbm", "y", {"force_row_wise": True}),
     ],

@@ -49,13 +49,11 @@ def read_frame(frame: Any, what: str, choose: Choice) -> Table:
     if isinstance(frame, pd.Series):  # a row of a frame, or else a column
         frame = frame.to_dict() if frame.index.inferred_type == "string" else frame.to_frame()
     if isinstance(frame, pd.DataFrame):
-        names = [str(name) for name in frame.columns]
-        columns = dict(zip(names, (column for _, column in frame.items()), strict=True))
-        return replace(_of_columns(what, names, columns, choose), index=frame.index)
+        return _read_pandas(frame, what, choose)
     if hasattr(type(frame), "collect_schema"):
         return _read_polars(frame, what, choose)
     if is_frame(frame):
-        arrow = pa.table(frame)
+        arrow = frame if isinstance(frame, pa.Table) else pa.table(frame)
         return table_of(what, arrow.column_names, arrow.select(choose.columns(arrow.column_names)), choose)
     if isinstance(frame, Mapping) and frame and all(map(_is_column, frame.values())):
         if len({len(column) for column in frame.values()}) > 1:
@@ -73,8 +71,19 @@ def _of_columns(what: str, names: list[str], columns: Mapping[str, Any], choose:
     return table_of(what, names, pa.table({name: as_arrow(columns[name]) for name in choose.columns(names)}), choose)
 
 
+def _read_pandas(frame: pd.DataFrame, what: str, choose: Choice) -> Table:
+    """A level of the index that has a name is a column too, as it is in the frame's Parquet file."""
+    names = [str(name) for name in frame.columns]
+    columns = dict(zip(names, (column for _, column in frame.items()), strict=True))
+    for level, name in enumerate(frame.index.names):
+        if name is not None and loose(str(name)) not in map(loose, names):
+            names.append(str(name))
+            columns[str(name)] = frame.index.get_level_values(level).to_series()
+    return replace(_of_columns(what, names, columns, choose), index=frame.index)
+
+
 def _read_polars(frame: Any, what: str, choose: Choice) -> Table:
-    """A lazy frame computes the chosen columns alone. Arrow has no integers of 128 bits."""
+    """A lazy frame computes the chosen columns alone. Arrow has neither integers of 128 bits nor Python's objects."""
     import polars
 
     schema = frame.collect_schema()
@@ -82,7 +91,12 @@ def _read_polars(frame: Any, what: str, choose: Choice) -> Table:
     chosen = choose.columns(names)
     columns = [polars.nth(names.index(name)) for name in chosen]
     columns = [c.cast(str) if "128" in str(schema[name]) else c for c, name in zip(columns, chosen, strict=True)]
-    return table_of(what, names, frame.lazy().select(columns).collect().to_arrow(), choose)
+    computed = frame.lazy().select(columns).collect()
+    arrays = {
+        column.name: as_arrow(column.to_list()) if column.dtype == polars.Object else column.to_arrow()
+        for column in computed.iter_columns()
+    }
+    return table_of(what, names, pa.table(arrays), choose)
 
 
 def _is_column(value: Any) -> bool:

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
@@ -26,6 +26,10 @@ class Side:
     date_format: str | None = None
     is_new: bool = True
     """Whether no log holds its columns yet."""
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Once pickled, it names its rows by their numbers, since finding their lines needs the file."""
+        return self.__dict__ | {"table": replace(self.table, lines=None)}
 
     @classmethod
     def read(cls, data: Data, number: int, wanted: Collection[str] | None, source: object = None) -> Self:

@@ -109,7 +109,7 @@ def type_of(cells: Cells, decimal: str | None = None) -> Type:
         if _all_match(texts, rf"(?i)({DATE})(,?[ T]\d.*)?"):
             return "date"
         is_stray = bad.sum() <= max(1, len(filled) / 1000) and len(filled) >= 5
-        is_stray |= bad.sum() <= len(filled) and (filled % 1 > 0).any()
+        is_stray |= bad.sum() <= len(filled) and (filled != np.floor(filled)).any()
         has_unit = _all_match(texts, r"#[A-Z/0]+[!?]|-?[$€£¥]\s?-?[\d.,]+|-?[\d.,]+\s?[$€£¥%]")
         return "dirty" if is_stray or has_unit else "text"
     if is_text(cells.values.type) and pc.any(pc.match_substring_regex(cells.values, r"^0\d+$")).as_py():

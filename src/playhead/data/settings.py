@@ -86,7 +86,7 @@ class Need(NamedTuple):
 
 
 class TextFile(Settings):
-    """How a text file is written, where it does not show that itself."""
+    """How a text file or a workbook is written, where it does not show that itself."""
 
     columns: Names = ()
     """The names, for a file without a header."""
@@ -95,6 +95,8 @@ class TextFile(Settings):
     quote: Quote | None = None
     """`double` or `backslash`, as a quote is written inside a quoted cell; or `none`, if quotes are plain text."""
     encoding: Annotated[str, AfterValidator(_encoding)] | None = None
+    sheet: str | None = None
+    """The name of a workbook's sheet. The first visible one by default."""
 
     @property
     def headers(self) -> list[tuple[str, ...]]:
@@ -139,7 +141,7 @@ class Data(TextFile):
     positive: str | None = None
     """The target's value that counts as 1, where its two values do not tell."""
     formats: dict[str, str] = Field(default_factory=dict)
-    """By column, how its times are written: `s`, `ms`, `us`, `ns`, `spreadsheet`, or a `strptime` pattern."""
+    """By column, how its times are written: `s`, `ms`, `us`, `ns`, `spreadsheet`, `julian`, or a `strptime` pattern."""
     decimal: Literal[".", ","] | None = None
 
     @model_validator(mode="after")

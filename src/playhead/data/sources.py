@@ -17,10 +17,9 @@ from urllib.parse import unquote
 from zipfile import BadZipFile
 
 import numpy as np
-import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
-from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
+from python_calamine import CalamineError
 
 from playhead.base.errors import InputError
 from playhead.base.files import read_text, require_file
@@ -31,6 +30,7 @@ from playhead.data.ids import spell
 from playhead.data.settings import TextFile, as_source
 from playhead.data.tables import Cells, Table, loose
 from playhead.data.text import HEAD_BYTES, Layout
+from playhead.data.workbooks import sheet_as_csv
 
 COMPRESSED = r"(\.gz|\.bz2|\.xz|\.zst|\.lz4)?$"
 ARCHIVES = r"\.(zip|tar|tgz|tar\.gz|tar\.bz2|tar\.xz)$"
@@ -89,7 +89,7 @@ def _read_path(path: Path, shown: str, choose: Choice, form: TextFile, groups: S
         if is_a(r"\.(feather|arrow)$"):
             return read_frame(pa.ipc.open_file(path).read_all(), shown, choose)
         if is_a(r"\.(xlsx|xlsm|xls|ods)$"):
-            text = _first_visible_sheet(path).to_csv(header=False, index=False)
+            text = sheet_as_csv(path, shown, form.sheet)
             return _read_text(
                 lambda: text, shown, choose, form.model_copy(update={"separator": ",", "quote": "double"})
             )
@@ -100,12 +100,6 @@ def _read_path(path: Path, shown: str, choose: Choice, form: TextFile, groups: S
         raise
     except (pa.ArrowException, csv.Error, OSError, EOFError, ValueError, BadZipFile, CalamineError, LZMAError) as error:
         raise InputError(f"{shown} cannot be read: {str(error).strip()}. Mend or export it again.") from None
-
-
-def _first_visible_sheet(path: Path) -> pd.DataFrame:
-    sheets = CalamineWorkbook.from_path(path).sheets_metadata
-    first = next((sheet.name for sheet in sheets if sheet.visible == SheetVisibleEnum.Visible), 0)
-    return pd.read_excel(path, first, header=None, dtype=object, na_filter=False, engine="calamine")
 
 
 def _json_rows(text: str) -> Any:

@@ -66,10 +66,6 @@ class Table:
         values = in_one_piece(self.arrow[found])
         return Cells(name, plain(values), self.source, self.place, values if pa.types.is_nested(values.type) else None)
 
-    def __getstate__(self) -> dict[str, Any]:
-        """A pickled table names its rows by their numbers, since finding their lines needs the file."""
-        return self.__dict__ | {"lines": None}
-
     def lacks(self, name: str, path: str, others: list[str] | None = None) -> InputError:
         remedy = nearest(name, [other for other in [*self.names, *(others or ())] if other != name])
         if any(re.match(r"-?[\d.]+($|\W)", found) for found in self.names):

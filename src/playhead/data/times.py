@@ -16,7 +16,10 @@ from playhead.data.ids import as_text, distinct
 from playhead.data.numbers import parse, tidy
 from playhead.data.tables import Cells
 
-ISO, SPREADSHEET = "ISO8601", "spreadsheet"
+ISO = "ISO8601"
+DAY_COUNTS = {"spreadsheet": 25_569, "julian": 2_440_587.5}
+"""Ways to write a time as a number of days, each with its number for 1 January 1970. SQLite has Julian days."""
+DAYS_UNTIL_2064 = 34_431
 LATEST = 9.2e9
 """Seconds either side of 1970 that 64 bits of nanoseconds can hold."""
 COMPACT = {6: "%Y%m", 8: "%Y%m%d", 10: "%Y%m%d%H", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
@@ -38,14 +41,8 @@ def find_format(cells: Cells, earlier: str | None = None) -> str:
     numbers, bad = parse(sample)
     numbers = numbers[~np.isnan(numbers)]
     if len(numbers) >= bad.sum():
-        if len(numbers) and earlier not in UNITS and 25_569 < numbers.min() <= numbers.max() < 60_000:
-            if earlier == SPREADSHEET:
-                return earlier
-            raise InputError(
-                f"{cells.source}: {cells.name} has numbers like {numbers[0]:g}, which could be a spreadsheet's days or "
-                f"plain seconds. Set data.formats to {{{cells.name}: {SPREADSHEET}}} or {{{cells.name}: s}}."
-            )
-        return _find_compact(cells, numbers, earlier) or _find_unit(numbers, earlier)
+        found = _find_day_count(cells, numbers, earlier) or _find_compact(cells, numbers, earlier)
+        return found or _find_unit(numbers, earlier)
     texts = pd.Series(_with_offsets(tidy(pc.unique(cells.values))).drop_null().to_pylist())
     if re.match(r"\d{4}-\d\d?(-|$)", texts[0]) and not re.search(HALF_OF_DAY, texts[0]):
         return ISO
@@ -82,6 +79,20 @@ def _with_offsets(texts: pa.Array) -> pa.Array:
     for zone in ZONES.keys() & set(pc.unique(zones).to_pylist()):
         texts = pc.replace_substring(texts, f" {zone}", f" {ZONES[zone]}")
     return texts
+
+
+def _find_day_count(cells: Cells, numbers: Array, earlier: str | None) -> str | None:
+    if earlier in UNITS or not len(numbers):
+        return None
+    for name, start in DAY_COUNTS.items():
+        if start < numbers.min() and numbers.max() < start + DAYS_UNTIL_2064:
+            if earlier == name:
+                return name
+            raise InputError(
+                f"{cells.source}: {cells.name} has numbers like {numbers[0]:.10g}, which could be {name} days or "
+                f"plain seconds. Set data.formats to {{{cells.name}: {name}}} or {{{cells.name}: s}}."
+            )
+    return None
 
 
 def _find_compact(cells: Cells, numbers: Array, earlier: str | None) -> str | None:
@@ -169,26 +180,36 @@ def _read(cells: Cells, written: str) -> tuple[Array, int, Array]:
             return _counts(values if values.type == pa.int64() else values.cast(pa.int64()), UNITS[written])
         numbers, bad = parse(values)
         whole, scale, missing = np.nan_to_num(numbers), UNITS[written], np.isnan(numbers)
-    elif written == SPREADSHEET:  # days since 30 December 1899, to the second
+    elif written in DAY_COUNTS:  # to the second
         numbers, bad = parse(values)
-        whole, scale, missing = np.nan_to_num(np.round((numbers - 25_569) * 86_400)), SECOND, np.isnan(numbers)
+        seconds = np.round((numbers - DAY_COUNTS[written]) * 86_400)
+        whole, scale, missing = np.nan_to_num(seconds), SECOND, np.isnan(numbers)
     else:
         places, texts = distinct(values)
         texts = tidy(as_text(texts))
         if written == ISO or "%z" in written:
             texts = _with_offsets(texts)
-        try:
-            times = pd.to_datetime(
-                texts.to_numpy(zero_copy_only=False), "coerce", utc=True, format=written, cache=False
-            )
-        except ValueError as error:
-            raise InputError(f"data.formats.{cells.name}: {error}") from None
+        times = _parse_texts(texts, written, cells.name)
         whole, scale, missing = gather(times.asi8, places), UNITS[times.unit], gather(times.isna(), places)
         bad = missing & gather(pc.not_equal(texts, "0").fill_null(False).to_numpy(zero_copy_only=False), places)
     if bad.any():
         remedy = f"Mend the cell, or say how times are written in data.formats, as {{{cells.name}: '%d/%m/%Y %H:%M'}}."
         raise cells.error(int(bad.argmax()), f"which is not a time like the others. {remedy}")
     return whole, scale, missing
+
+
+def _parse_texts(texts: pa.Array, pattern: str, column: str) -> pd.DatetimeIndex:
+    """ISO dates are read beside any pattern that they cannot be mistaken for, since a workbook's date cells are such."""
+    strings = texts.to_numpy(zero_copy_only=False)
+    try:
+        times = pd.to_datetime(strings, "coerce", utc=True, format=pattern, cache=False)
+    except ValueError as error:
+        raise InputError(f"data.formats.{column}: {error}") from None
+    is_iso = pc.match_substring_regex(texts, r"^\d{4}-\d\d-\d\d").fill_null(False).to_numpy(zero_copy_only=False)
+    if is_iso.any() and not pattern.startswith((ISO, "%Y", "%y")):
+        as_iso = pd.to_datetime(strings, "coerce", utc=True, format=ISO, cache=False)
+        return times.as_unit("us").where(~is_iso, as_iso.as_unit("us"))
+    return times
 
 
 def _counts(integers: pa.Array, scale: int) -> tuple[Array, int, Array]:

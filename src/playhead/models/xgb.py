@@ -75,6 +75,8 @@ class XGBoost(Booster):
         return self.params.get("booster") == "dart" or bool(self.params.get("rate_drop") or self.params.get("one_drop"))
 
     def checked(self, params: dict[str, Any], examples: Examples) -> dict[str, Any]:
+        if params["objective"] == "reg:linear":  # XGBoost takes this older name, but cannot cut such a model's trees
+            params["objective"] = "reg:squarederror"
         require_suitable(params["objective"], examples, "binary:.*", OTHER_OBJECTIVES)
         if len(as_list(params.get("quantile_alpha"))) > 1:
             raise InputError("params.quantile_alpha: a model gives one value for each row. Name one quantile.")

@@ -64,10 +64,8 @@ class Workers:
         (path := self.folder / uuid.uuid4().hex).write_bytes(_packed(value))
         return Shared(path)
 
-    def spread(
-        self, job: Callable[..., R], shared: Shared, items: list[Any], **more: Any
-    ) -> list[distributed.Future[R]]:
-        """Results that stay on the workers, dealt out in turn, so that each has the same ones every time."""
+    def spread(self, job: Callable[..., Any], shared: Shared, items: list[Any], **more: Any) -> list[Any]:
+        """Futures of results that stay on the workers, dealt out in turn, so that each has the same ones every time."""
         submit = partial(self.client.submit, _run, shared, allow_other_workers=True, pure=False)
         turns = zip(items, itertools.cycle(sorted(self.client.nthreads())))
         return [submit(_packed((job, item, more)), workers=worker) for item, worker in turns]

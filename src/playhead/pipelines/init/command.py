@@ -56,6 +56,7 @@ def init(
     separator: str | None = None,
     quote: str | None = None,
     encoding: str | None = None,
+    sheet: str | None = None,
     decimal: str | None = None,
     clock: str | None = None,
     recipe: str = "auto",
@@ -68,8 +69,8 @@ def init(
     every column. `delay` is how long a label takes to be known, such as "7d" or 0. `positive` is the class to predict.
     Where no choice is safe, InputError names the argument that settles it.
 
-    `columns` names those of a file without a header. It, `separator`, `quote`, `encoding` and `decimal` are as in a
-    config's `data`.
+    `columns` names those of a file without a header. It, `separator`, `quote`, `encoding`, `sheet` and `decimal` are
+    as in a config's `data`.
 
     With `out`, a frame is saved as Parquet beside the config, which names it.
     """
@@ -83,7 +84,7 @@ def init(
         refuse_to_replace(target_file, force)
         refuse_to_overwrite(target_file, [train, test, *sides])
     names = [name.strip() for name in columns.split(",")] if isinstance(columns, str) else list(columns)
-    given = {"columns": names, "separator": separator, "quote": quote, "encoding": encoding}
+    given = {"columns": names, "separator": separator, "quote": quote, "encoding": encoding, "sheet": sheet}
     written = {name: value for name, value in given.items() if value}
     choices = Choices(
         target=target,
