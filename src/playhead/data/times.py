@@ -199,7 +199,7 @@ def _read(cells: Cells, written: str) -> tuple[Array, int, Array]:
 
 
 def _parse_texts(texts: pa.Array, pattern: str, column: str) -> pd.DatetimeIndex:
-    """ISO dates are read beside any pattern that they cannot be mistaken for, since a workbook's date cells are such."""
+    """ISO dates, which a workbook's date cells become, are read beside any pattern that looks unlike them."""
     strings = texts.to_numpy(zero_copy_only=False)
     try:
         times = pd.to_datetime(strings, "coerce", utc=True, format=pattern, cache=False)
