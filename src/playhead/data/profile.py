@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from playhead.base.arrays import Array, gather
+from playhead.base.arrays import Array, gather, kernel
 from playhead.base.errors import InputError
 from playhead.data.ids import Vocabulary, distinct, spell_rows
 from playhead.data.numbers import parse, type_of
@@ -147,12 +147,22 @@ def _entropy(codes: Array) -> float:
     return float(-(shares[shares > 0] * np.log2(shares[shares > 0])).sum())
 
 
+@kernel
 def determines(a: Array, b: Array) -> bool:
     """Whether rows that agree on the codes `a` nearly always agree on `b`, and not by chance."""
     last = np.full(a.max() + 1, -1, np.int32)
-    last[a] = b
-    by_chance = 1 - np.square(np.bincount(b) / len(b)).sum()
-    return bool(np.count_nonzero(gather(last, a) != b) < 0.05 * by_chance * (len(a) - np.count_nonzero(last >= 0)))
+    counts = np.zeros(b.max() + 1)
+    for row in range(len(a)):
+        last[a[row]] = b[row]
+        counts[b[row]] += 1
+    by_chance = 1 - np.square(counts / len(b)).sum()
+    allowed = 0.05 * by_chance * (len(a) - np.count_nonzero(last >= 0))
+    strays = 0
+    for row in range(len(a)):
+        strays += last[a[row]] != b[row]
+        if strays >= allowed:
+            return False
+    return True
 
 
 def _are_tags(cells: Cells, values: Vocabulary, written: str) -> bool:

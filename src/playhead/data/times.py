@@ -100,20 +100,20 @@ def _find_compact(cells: Cells, numbers: Array, earlier: str | None) -> str | No
     numbers = np.unique(numbers[numbers > 0])
     if earlier in UNITS or not len(numbers) or (numbers % 1).any():
         return None
+    digits = len(str(int(numbers[len(numbers) // 2])))
+    pattern = COMPACT.get(digits)
+    is_epoch_like = digits == 10  # so nothing less than all of them will do, and none from before 1990
+    if is_epoch_like and numbers[0] < 1.99e9:
+        pattern = None
+    if pattern and pattern == earlier:
+        return pattern
     texts = pd.Series(numbers.astype(np.int64).astype(str))
-    digits = int(texts.str.len().median())
 
     def share_read(pattern: str) -> float:
         years = pd.to_datetime(texts[texts.str.len() == digits], format=pattern, errors="coerce").dt.year
         return years.between(1900 if digits < 8 else 1800, 2199).sum() / len(texts)
 
-    pattern = COMPACT.get(digits)
-    is_epoch_like = digits == 10  # so nothing less than all of them will do, and none from before 1990
-    if (
-        pattern
-        and share_read(pattern) > (0.999 if is_epoch_like else 0.9)
-        and not (is_epoch_like and numbers[0] < 1.99e9)
-    ):
+    if pattern and share_read(pattern) > (0.999 if is_epoch_like else 0.9):
         return pattern
     short = COMPACT.get(digits + 2, "").replace("%Y", "%y")
     if short and share_read(short) == 1 and (not is_epoch_like or len(texts) >= 30):
@@ -205,11 +205,11 @@ def _parse_texts(texts: pa.Array, pattern: str, column: str) -> pd.DatetimeIndex
         times = pd.to_datetime(strings, "coerce", utc=True, format=pattern, cache=False)
     except ValueError as error:
         raise InputError(f"data.formats.{column}: {error}") from None
+    if pattern.startswith((ISO, "%Y", "%y")) or not times.hasnans:
+        return times
     is_iso = pc.match_substring_regex(texts, r"^\d{4}-\d\d-\d\d").fill_null(False).to_numpy(zero_copy_only=False)
-    if is_iso.any() and not pattern.startswith((ISO, "%Y", "%y")):
-        as_iso = pd.to_datetime(strings, "coerce", utc=True, format=ISO, cache=False)
-        return times.as_unit("us").where(~is_iso, as_iso.as_unit("us"))
-    return times
+    as_iso = pd.to_datetime(strings, "coerce", utc=True, format=ISO, cache=False)
+    return times.as_unit("us").where(~is_iso, as_iso.as_unit("us"))
 
 
 def _counts(integers: pa.Array, scale: int) -> tuple[Array, int, Array]:
