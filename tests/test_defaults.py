@@ -381,3 +381,10 @@ def test_a_replay_of_rows_that_were_observed_does_not_show_them_their_labels(pla
     run = playhead.train(by_hand(log[:4000], clock="time" if has_dates else "order"))
     later = log[4000:]
     np.testing.assert_allclose(run.observe(later).replay(later).y, run.replay(later).y, rtol=1e-6)
+
+
+def test_the_net_predicts_the_same_in_parts_as_at_once(plays, monkeypatch):
+    run = playhead.train(by_hand(plays[:4000], models="net"))
+    at_once = run.predict(plays[4000:]).y
+    monkeypatch.setattr("playhead.models.net.PREDICTED_ROWS", 125)
+    np.testing.assert_allclose(run.predict(plays[4000:]).y, at_once)

@@ -17,6 +17,8 @@ from playhead.models.model import MODELS, Examples, Model, sigmoid, through
 
 KNOTS, BATCH, CHUNK = 17, 256, 16_384
 SKEWED_PENALTY = 100
+PREDICTED_ROWS = 16_384
+"""At a time, since the layers take some kilobytes for each row."""
 
 
 @MODELS.register
@@ -87,6 +89,9 @@ class Net(Model):
         return [np.mean(layer, axis=0) for layer in zip(*later, strict=True)]
 
     def predict(self, loaded: Arrays, features: Features) -> Array:
+        if len(features) > PREDICTED_ROWS:
+            parts = np.array_split(np.arange(len(features)), len(features) // PREDICTED_ROWS + 1)
+            return np.concatenate([self.predict(loaded, features.take(rows)) for rows in parts])
         return _link(loaded, self._layers(loaded, _inputs(loaded, features))[-1][:, :, 0].mean(axis=0))
 
     def _layers(self, fitted: Arrays, inputs: Array) -> list[Array]:
