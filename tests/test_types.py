@@ -8,7 +8,6 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pyarrow as pa
-import pyarrow.feather
 import pyarrow.parquet as pq
 import pytest
 from conftest import featurize
@@ -46,7 +45,7 @@ WHOLE_NUMBERS = [
     lambda values: pa.array(values, pa.float64()),
     lambda values: pa.array(values).dictionary_encode(),
     lambda values: texts(values).cast(pa.large_string()).dictionary_encode(),
-    lambda values: texts(values).cast(pa.string_view()),
+    lambda values: pa.array(map(str, values), pa.string_view()),
     lambda values: texts(values).cast(pa.binary()),
     lambda values: texts(f"{value}.00" for value in values),
 ]  # fmt: skip
@@ -115,7 +114,9 @@ def test_parts_of_two_types_are_one_table(tmp_path_factory, example):
     values, first, second = example
     folder = tmp_path_factory.mktemp("parts")
     for number, form in enumerate((first, second)):
-        pa.feather.write_feather(log_of(form(values)), folder / f"{number}.feather")
+        part = log_of(form(values))
+        with pa.ipc.new_file(folder / f"{number}.feather", part.schema) as file:
+            file.write_table(part)
     both = values * 2
     assert features_of(folder, {"kind": "count", "keys": "x"}) == [both[:i].count(own) for i, own in enumerate(both)]
 

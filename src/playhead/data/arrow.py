@@ -38,7 +38,7 @@ def as_arrow(column: Any) -> pa.Array:
 def in_one_piece(column: pa.ChunkedArray) -> pa.Array:
     if column.num_chunks == 1:
         return column.chunk(0)
-    if column.type.id in TEXTS and column.nbytes > MOST_TEXT:
+    if column.type.id in TEXTS and column.get_total_buffer_size() > MOST_TEXT:
         column = column.cast(pa.large_string())
     return column.combine_chunks()
 
@@ -54,7 +54,7 @@ def plain(values: pa.Array) -> pa.Array:
     if isinstance(kind, pa.BaseExtensionType):
         return _of_extension(values)
     if kind.id in TEXTS:
-        return values.cast(pa.string()) if values.nbytes <= MOST_TEXT else values.cast(pa.large_string())
+        return values.cast(pa.string() if values.get_total_buffer_size() <= MOST_TEXT else pa.large_string())
     if kind.id in BYTES:
         return _each(values, _of_bytes)
     if pa.types.is_nested(kind):
