@@ -61,3 +61,8 @@ def with_room(array: Array, size: int, fill: Any = 0) -> Array:
     if np.any(fill):
         longer[len(array) :] = fill
     return longer
+
+
+def chance_of_differing(counts: Array) -> float:
+    """That two rows drawn at random have different values. `counts` says how many rows have each value."""
+    return float(1 - np.square(counts / counts.sum()).sum())

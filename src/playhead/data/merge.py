@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from playhead.base.arrays import Array, kernel, rows_where
+from playhead.base.arrays import Array, chance_of_differing, kernel, rows_where
 from playhead.base.errors import InputError
 from playhead.base.settings import UNITS
 from playhead.base.sorting import sort_rows
@@ -54,8 +54,7 @@ def _share_alike_by_chance(rows: Log) -> float:
     conflicts = np.count_nonzero((np.diff(contents[order]) == 0) & (np.diff(rows.target[order]) != 0))
     if conflicts < FEWEST_CONFLICTS:
         return 0.0
-    shares = np.unique(rows.target, return_counts=True)[1] / len(rows)
-    chance_of_another_label = 1 - np.square(shares).sum()
+    chance_of_another_label = chance_of_differing(np.unique(rows.target, return_counts=True)[1])
     return float(conflicts / chance_of_another_label / len(rows))
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from playhead.base.arrays import Array
+from playhead.base.arrays import Array, chance_of_differing
 
 FEWEST_CHANGES = 10
 
@@ -33,6 +33,7 @@ def is_sorted_by_label(labels: Array, columns: Iterable[Array]) -> bool:
     labels = labels[known]
     if not len(labels):
         return False
-    by_chance = len(labels) * (1 - np.square(np.unique(labels, return_counts=True)[1] / len(labels)).sum())
-    is_in_blocks = by_chance > 2 * FEWEST_CHANGES and np.count_nonzero(np.diff(labels)) < 0.02 * by_chance
+    by_chance = len(labels) * chance_of_differing(np.unique(labels, return_counts=True)[1])
+    changes = int(np.count_nonzero(np.diff(labels)))
+    is_in_blocks = by_chance > 2 * FEWEST_CHANGES and changes < 0.02 * by_chance
     return is_in_blocks or is_sorted(labels) or any(is_sorted(labels, codes[known]) for codes in columns)

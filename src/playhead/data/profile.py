@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from playhead.base.arrays import Array, gather, kernel
+from playhead.base.arrays import Array, chance_of_differing, gather, kernel
 from playhead.base.errors import InputError
 from playhead.data.ids import Vocabulary, distinct, spell_rows
 from playhead.data.numbers import parse, type_of
@@ -147,16 +147,26 @@ def _entropy(codes: Array) -> float:
     return float(-(shares[shares > 0] * np.log2(shares[shares > 0])).sum())
 
 
-@kernel
 def determines(a: Array, b: Array) -> bool:
     """Whether rows that agree on the codes `a` nearly always agree on `b`, and not by chance."""
+    last, counts = _last_and_counts(a, b)
+    repeats = len(a) - np.count_nonzero(last >= 0)
+    return _has_fewer_strays(a, b, last, 0.05 * chance_of_differing(counts) * repeats)
+
+
+@kernel
+def _last_and_counts(a: Array, b: Array) -> tuple[Array, Array]:
+    """For each code of `a`, the `b` of its last row or -1; and for each code of `b`, its number of rows."""
     last = np.full(a.max() + 1, -1, np.int32)
-    counts = np.zeros(b.max() + 1)
+    counts = np.zeros(b.max() + 1, np.int64)
     for row in range(len(a)):
         last[a[row]] = b[row]
         counts[b[row]] += 1
-    by_chance = 1 - np.square(counts / len(b)).sum()
-    allowed = 0.05 * by_chance * (len(a) - np.count_nonzero(last >= 0))
+    return last, counts
+
+
+@kernel
+def _has_fewer_strays(a: Array, b: Array, last: Array, allowed: float) -> bool:
     strays = 0
     for row in range(len(a)):
         strays += last[a[row]] != b[row]

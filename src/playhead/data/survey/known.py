@@ -4,7 +4,7 @@ from functools import cached_property
 
 import numpy as np
 
-from playhead.base.arrays import Array
+from playhead.base.arrays import Array, chance_of_differing
 from playhead.base.errors import InputError, nearest
 from playhead.base.settings import SECOND
 from playhead.base.sorting import sort_rows
@@ -85,7 +85,7 @@ def _is_constant(found: Survey, profile: Profile, owner: Array) -> bool:
     """Enough of the owner's rows repeat to tell, and the few that stray have labels like the others."""
     codes = profile.codes
     counts = np.bincount(owner)
-    chance_of_disagreeing = 1 - np.square(np.bincount(codes) / len(codes)).sum()
+    chance_of_disagreeing = chance_of_differing(np.bincount(codes))
     if chance_of_disagreeing * (len(owner) - np.count_nonzero(counts)) < DISAGREEMENTS:
         return False
     some_value = np.zeros(len(counts), codes.dtype)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from playhead.base.arrays import Array, rows_where
+from playhead.base.arrays import Array, chance_of_differing, rows_where
 from playhead.base.settings import UNITS
 from playhead.base.sorting import sort_rows
 from playhead.data.profile import determines
@@ -46,7 +46,7 @@ def key_with_one_label(found: Survey) -> str | None:
     """
     labels = found.profiles[found.roles["target"]].codes
     is_labelled = ~np.isnan(found.labels)
-    chance_of_disagreeing = 1 - np.square(np.bincount(labels[is_labelled]) / max(1, is_labelled.sum())).sum()
+    chance_of_disagreeing = chance_of_differing(np.bincount(labels[is_labelled]))
     keys = {"+".join(found.roles["user"]): found.user_codes} if "user" in found.roles else {}
     keys |= {
         p.name: p.codes for p in found.free if p.kind == "id" and p.distinct > max(FEWEST_GROUPS, len(labels) / 20)
