@@ -208,7 +208,8 @@ class Booster(Model):
 
     def _count(self, name: str) -> int | None:
         count = self.given.get(name)
-        if count is not None and not (type(count) is int and count >= (name == TREES)):
+        least = 1 if name == TREES else 0  # to the libraries, 0 stopping rounds means no early stop
+        if count is not None and not (type(count) is int and count >= least):
             own = next(alias for alias in self.params if self.main_name(alias) == name)
             raise InputError(f"params.{own}: must be a whole number above 0.")
         return count or None

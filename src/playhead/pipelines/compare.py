@@ -21,7 +21,7 @@ from playhead.data.sources import read_table
 from playhead.data.tables import Table
 from playhead.data.writing import as_inert_text
 from playhead.features.table import Features
-from playhead.pipelines.doubts import changed_gaps
+from playhead.pipelines.doubts import changed_gaps, warn_of
 from playhead.pipelines.run import Run
 from playhead.pipelines.store import RunLike, classes_of, load, results_of, save_scores
 from playhead.reporting.board import board
@@ -111,8 +111,7 @@ def predicted(run: Run, rows: Any, live: bool) -> tuple[pd.DataFrame, Features]:
     table, later, features = run.features(rows, live)
     labelled = later if live else run.reader.later_log(table, run.log, "required")
     logger.info("%s is predicted %s.", table.source, "live, as by replay" if live else "frozen, as by predict")
-    for doubt in changed_gaps(run.record, run.log, later, outcomes=live):
-        logger.warning("%s", doubt)
+    warn_of(changed_gaps(run.record, run.log, later, outcomes=live))
     scored = run.scored(table, labelled, *run.estimate(features))
     return _labelled(scored, table, np.arange(len(table))), features
 

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from playhead.base.work import logger
 from playhead.data.coverage import Coverage
 from playhead.data.log import Log
 from playhead.history.in_log import find_in_log
@@ -23,6 +24,11 @@ def changed_gaps(record: dict[str, Any], log: Log, rows: Log, outcomes: bool = F
     """Unknown ids, joins that miss and blanks, where the rows have far more of them than the validation rows had."""
     coverage = Coverage().add(rows, log.vocabulary_sizes(), outcomes)
     return list(coverage.changes(record["gaps"]).values())
+
+
+def warn_of(doubts: list[str]) -> None:
+    for doubt in doubts:
+        logger.warning("%s", doubt)
 
 
 def _in_history(config: Config, log: Log, rows: Log) -> str | None:

@@ -67,9 +67,9 @@ class Inspection:
     def _contributions(self) -> Array:
         validation = self.trial.validation
         count = max(50, min(SHAP_ROWS, SHAP_CELLS // (1 + len(validation.all) * len(self.run.config.models))))
-        return contributions(self.run.validated, validation.take(self._order[:count]), self.run.metrics["mean_label"])[
-            :, :, :-1
-        ]
+        rows = validation.take(self._order[:count])
+        with_baseline = contributions(self.run.validated, rows, self.run.metrics["mean_label"])
+        return with_baseline[:, :, :-1]
 
     def importance(self, by: By, methods: Collection[str]) -> pd.DataFrame:
         run, validation = self.run, self.trial.validation

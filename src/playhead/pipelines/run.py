@@ -1,6 +1,7 @@
 """A trained run, and what it does: `predict`, `replay` and `observe`."""
 
 import contextlib
+import copy
 import hashlib
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -23,7 +24,7 @@ from playhead.data.tables import Table
 from playhead.features.scene import Learnt
 from playhead.features.table import Features
 from playhead.pipelines.config import Config
-from playhead.pipelines.doubts import changed_gaps, doubts_about
+from playhead.pipelines.doubts import changed_gaps, doubts_about, warn_of
 from playhead.pipelines.ensemble import Ensemble
 from playhead.pipelines.history import History
 from playhead.pipelines.trial import Trial
@@ -92,13 +93,13 @@ class Run:
     def predict(self, rows: Any, join: Any = ()) -> pd.DataFrame:
         """A prediction for each row of a file or frame, under the frame's index. Labels, if any, are ignored."""
         table, later, features = self.features(rows, join=join)
-        _warn(self.doubts(later))
+        warn_of(self.doubts(later))
         return self.submission(table, self.estimate(features)[1])
 
     def replay(self, rows: Any, join: Any = ()) -> pd.DataFrame:
         """Tick by tick: predict labelled rows, then add them to history. The run itself does not change."""
         table, later, features = self.features(rows, live=True, join=join)
-        _warn(changed_gaps(self.record, self.log, later, outcomes=True))
+        warn_of(changed_gaps(self.record, self.log, later, outcomes=True))
         return self.submission(table, self.estimate(features)[1])
 
     def observe(self, rows: Any, join: Any = ()) -> Self:
@@ -107,7 +108,7 @@ class Run:
             reader = self.reader.with_sides(join)
             table = reader.table(rows)
             events = reader.events(table, self.log)
-            _warn(changed_gaps(self.record, self.log, events) if events.has_events else [])
+            warn_of(changed_gaps(self.record, self.log, events) if events.has_events else [])
             digest = self.batch_digest(events, rows)
             if self.has_batch(digest, len(events)):
                 events = events.take(np.zeros(0, np.int32))
@@ -142,7 +143,9 @@ class Run:
     def with_batch(self, batch: dict[str, Any]) -> Self:
         """With one more batch of events in its record."""
         record = self.record | {"observed": [*self.record["observed"], batch]}
-        return replace(self, results=replace(self.results, record=record))
+        run = copy.copy(self)  # unlike `replace`, this keeps `knows_rows_by_content`, which reads the whole log
+        run.results = replace(self.results, record=record)
+        return run
 
     def frames(self) -> Frames:
         """The features and labels that the validated models were trained and scored on, for any other library."""
@@ -244,8 +247,3 @@ class Run:
     def doubts(self, later: Log) -> list[str]:
         """How rows to predict are unlike the validation rows."""
         return doubts_about(self.config, self.record, self.log, later)
-
-
-def _warn(doubts: list[str]) -> None:
-    for doubt in doubts:
-        logger.warning("%s", doubt)

@@ -22,10 +22,8 @@ def board(entries: list[Results], by: str, metric: str | None = None) -> pd.Data
             pd.util.hash_pandas_object(_rows(entry, by)[["user", "label", "weight"]], index=False).values
         )
         groups.setdefault((digest.hexdigest(), str(is_live), metric or entry.metrics["metric"]), []).append(entry)
-    lines, notes = (
-        [],
-        ["Behind is the gap to the best. Margin is half its 95% interval, with users or periods resampled."],
-    )
+    lines = []
+    notes = ["Behind is the gap to the best. Margin is half its 95% interval, with users or periods resampled."]
     for number, ((*_, name), group) in enumerate(groups.items(), 1):
         ranked = sorted(group, key=lambda entry: -METRICS[name].sign * _score(name, _rows(entry, by)))
         lines += [{"group": number if len(groups) > 1 else None} | line for line in _lines(ranked, by, name)]

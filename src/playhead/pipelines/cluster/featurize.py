@@ -82,7 +82,6 @@ def _frames(chunks: list[Shelf], names: list[str]) -> Iterator[pd.DataFrame]:
 def _lazily(path: Place) -> Any:
     import dask.dataframe
 
-    read: Any = dask.dataframe.read_csv if path.suffix.lower() == ".csv" else dask.dataframe.read_parquet
-    return read(
-        str(path), **({"dtype": np.float32} if path.suffix.lower() == ".csv" else {"parquet_file_extension": None})
-    )
+    if path.suffix.lower() == ".csv":
+        return dask.dataframe.read_csv(str(path), dtype=np.float32)
+    return dask.dataframe.read_parquet(str(path), parquet_file_extension=None)

@@ -86,11 +86,9 @@ class Phase:
             stopping = _examples(self.context, i, *self.sample(stops, MOST_STOPPING_ROWS), unit, self.is_skewed)
             stopping = model.prepared(stopping)
             if can_stop(sum(sizes), sum(aside), examples.labels[~sample[1][stops]], stopping.labels):
-                watch, watched, sizes = (
-                    model.watch(trees, stops_early=True),
-                    rows_of(stopping),
-                    np.subtract(sizes, aside).tolist(),
-                )
+                watch = model.watch(trees, stops_early=True)
+                watched = rows_of(stopping)
+                sizes = np.subtract(sizes, aside).tolist()
         settings = {
             "schedule": self.schedule,
             "i": i,
