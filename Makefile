@@ -30,7 +30,7 @@ lowest: .venv/installed
 	.venvs/$@/bin/playhead --help
 	.venvs/$@/bin/playhead demo --force --out .venvs/$@/demo
 	.venvs/$@/bin/pytest -q -n auto --maxprocesses 4 --dist loadgroup \
-		$(patsubst %,tests/test_%.py,cluster exports files libraries models remote runs serving types)
+		$(addprefix tests/,data distributed models pipelines/test_runs.py serving)
 
 benchmark: .venv/installed
 	$(BIN)/python benchmarks/features.py

@@ -34,13 +34,16 @@ def copies(rows, count):
                 own = own.set_column(log.column_names.index(name), name, shifted)
             pq.write_table(own, folder / "log" / f"part {copy}.parquet")
     models = [{"kind": "xgboost", "window": [1, 12]}]
-    config.write_text(json.dumps({"data": ROLES | {"train": "log"}, "features": FEATURES, "models": models}))
+    config.write_text(
+        json.dumps({"data": ROLES | {"train": "log"}, "features": FEATURES, "models": models})
+    )
     return config
 
 
 def with_disk(*arguments):
     """The seconds and peak GiB of a command, and the most GiB that it had on disk."""
-    used, done = [shutil.disk_usage(CACHE).used], threading.Event()
+    used = [shutil.disk_usage(CACHE).used]
+    done = threading.Event()
 
     def watch():
         while not done.wait(0.5):
@@ -59,12 +62,25 @@ def main():
     parser.add_argument("--memory", default="4GiB")
     parser.add_argument("--train", action="store_true", help="time `train` in place of `featurize`")
     options = parser.parse_args()
-    command, out = (["train", "--force"], "run") if options.train else (["featurize"], "features.parquet")
-    tiny, small, large = copies(10_000, 1), copies(options.rows, 1), copies(options.rows, 10)
-    settings = {"n_workers": options.workers, "threads_per_worker": 1, "memory_limit": options.memory}
-    with distributed.Client(host="127.0.0.1", dashboard_address="127.0.0.1:0", **settings) as client:
-        on_cluster, seconds = ["--cluster", client.scheduler.address], []
-        playhead(*command, tiny, "--out", tiny.with_name(out), *on_cluster)  # so that nothing is left to compile
+    command, out = (
+        (["train", "--force"], "run") if options.train else (["featurize"], "features.parquet")
+    )
+    tiny = copies(10_000, 1)
+    small = copies(options.rows, 1)
+    large = copies(options.rows, 10)
+    settings = {
+        "n_workers": options.workers,
+        "threads_per_worker": 1,
+        "memory_limit": options.memory,
+    }
+    with distributed.Client(
+        host="127.0.0.1", dashboard_address="127.0.0.1:0", **settings
+    ) as client:
+        on_cluster = ["--cluster", client.scheduler.address]
+        seconds = []
+        playhead(
+            *command, tiny, "--out", tiny.with_name(out), *on_cluster
+        )  # so that nothing is left to compile
         header(f"{command[0]}, rows", "seconds", "ratio", "client GiB", "disk GiB", "worker GiB")
         for config, rows in (small, options.rows), (large, 10 * options.rows):
             took, *sizes = with_disk(*command, config, "--out", config.with_name(out), *on_cluster)
@@ -76,10 +92,18 @@ def main():
     if not options.train:
         expected = pq.read_table(small.with_name(f"alone {out}"))
         for name in expected.column_names:
-            np.testing.assert_array_equal(pq.read_table(small.with_name(out), columns=[name])[0], expected[name])
-        counts = pq.read_table(large.with_name(out), columns=["count(media_id)"])[0].to_numpy().reshape(10, -1)
+            np.testing.assert_array_equal(
+                pq.read_table(small.with_name(out), columns=[name])[0], expected[name]
+            )
+        counts = (
+            pq.read_table(large.with_name(out), columns=["count(media_id)"])[0]
+            .to_numpy()
+            .reshape(10, -1)
+        )
         assert (counts == expected["count(media_id)"].to_numpy()).all()
-        print("\nThe small log's features equal those of one process, and so do each copy's counts by song.")
+        print(
+            "\nThe small log's features equal those of one process, and so do each copy's counts by song."
+        )
 
 
 if __name__ == "__main__":

@@ -24,13 +24,19 @@ def measure(*command):
     """The seconds, the peak GiB and the output of a command."""
     started = time.perf_counter()
     with tempfile.TemporaryFile() as said:
-        process = subprocess.Popen(list(map(str, command)), stdout=subprocess.PIPE, stderr=said, text=True)
+        process = subprocess.Popen(
+            list(map(str, command)), stdout=subprocess.PIPE, stderr=said, text=True
+        )
         output = process.stdout.read()
         _, status, usage = os.wait4(process.pid, 0)
         if status:
             said.seek(0)
             raise RuntimeError(f"{command} failed:\n{said.read().decode()}")
-    return time.perf_counter() - started, usage.ru_maxrss / 2 ** (30 if sys.platform == "darwin" else 20), output
+    return (
+        time.perf_counter() - started,
+        usage.ru_maxrss / 2 ** (30 if sys.platform == "darwin" else 20),
+        output,
+    )
 
 
 def playhead(*arguments):
@@ -39,7 +45,10 @@ def playhead(*arguments):
 
 def row(*cells):
     print(
-        "| " + " | ".join(f"{cell:.2f}" if isinstance(cell, float) else str(cell) for cell in cells) + " |", flush=True
+        "| "
+        + " | ".join(f"{cell:.2f}" if isinstance(cell, float) else str(cell) for cell in cells)
+        + " |",
+        flush=True,
     )
 
 
@@ -50,7 +59,7 @@ def header(*names):
 
 
 if __name__ == "__main__":
-    from playhead.data.simulator import simulate_log
+    from playhead.datasets.simulator import simulate_log
 
     simulation = simulate_log(int(sys.argv[1]))
     for name in ("train", "test", "answers"):

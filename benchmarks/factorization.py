@@ -31,11 +31,17 @@ parser.add_argument("--factors", type=int, default=8)
 options = parser.parse_args()
 
 history, reader, _ = read_history(load_config(options.config))
-config, log, timeline = history.config, history.log, history.timeline()
-model, learnt = config.models[-1], engine.fit(config.plan(), timeline)
-train = features_of(config, timeline, learnt, np.arange(len(log))).take(generators=config.generators(model))
+config = history.config
+log = history.log
+timeline = history.timeline()
+model = config.models[-1]
+learnt = engine.fit(config.plan(), timeline)
+train = features_of(config, timeline, learnt, np.arange(len(log))).take(
+    generators=config.generators(model)
+)
 test = history.features(learnt, reader.later_log(reader.table(config.data.test), log))
-test, answers = test.take(generators=config.generators(model)), pd.read_csv(options.answers)[config.data.target]
+test = test.take(generators=config.generators(model))
+answers = pd.read_csv(options.answers)[config.data.target]
 
 
 def ours(sweeps):
@@ -46,11 +52,25 @@ def ours(sweeps):
 def theirs(sweeps):
     design = fit_design(train)
     blocks = [_blocks(design, features) for features in (train, test)]
-    relations = [[myfm.RelationBlock(b.index, csr_matrix(b.matrix, dtype=float)) for b in part] for part in blocks]
-    groups = np.unique(np.concatenate([1000 * i + b.groups for i, b in enumerate(blocks[0])]), return_inverse=True)[1]
-    machine, mean, scale = myfm.MyFMRegressor(options.factors), log.target.mean(), log.target.std()
+    relations = [
+        [myfm.RelationBlock(b.index, csr_matrix(b.matrix, dtype=float)) for b in part]
+        for part in blocks
+    ]
+    groups = np.unique(
+        np.concatenate([1000 * i + b.groups for i, b in enumerate(blocks[0])]), return_inverse=True
+    )[1]
+    machine = myfm.MyFMRegressor(options.factors)
+    mean = log.target.mean()
+    scale = log.target.std()
     kept = sweeps - sweeps // 4
-    machine.fit(None, (log.target - mean) / scale, relations[0], n_iter=sweeps, n_kept_samples=kept, grouping=groups)
+    machine.fit(
+        None,
+        (log.target - mean) / scale,
+        relations[0],
+        n_iter=sweeps,
+        n_kept_samples=kept,
+        grouping=groups,
+    )
     return mean + scale * machine.predict(None, relations[1])
 
 

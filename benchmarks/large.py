@@ -14,7 +14,9 @@ from common import ROLES, header, measure, playhead, row, simulated
 
 
 def deezer(folder):
-    train, test, config = folder / "train.csv", folder / "test.csv", folder / "deezer.yaml"
+    train = folder / "train.csv"
+    test = folder / "test.csv"
+    config = folder / "deezer.yaml"
     simulate = playhead("simulate", "--rows", folder.name, "--out", folder, "--force")
     pandas = measure(
         sys.executable,
@@ -25,9 +27,21 @@ def deezer(folder):
         "cold",
     )
     init = playhead(
-        "init", train, "--test", test, "--target", "is_listened", "--recipe", "deezer", "--out", config, "--force"
+        "init",
+        train,
+        "--test",
+        test,
+        "--target",
+        "is_listened",
+        "--recipe",
+        "deezer",
+        "--out",
+        config,
+        "--force",
     )
-    seconds, memory, said = playhead("train", config, "--out", folder / "deezer", "--force", "--json")
+    seconds, memory, said = playhead(
+        "train", config, "--out", folder / "deezer", "--force", "--json"
+    )
     header("the Deezer recipe", "seconds", "ratio to pandas' 20 keys", "peak GiB")
     for name, (own, peak) in {
         "pandas": pandas[:2],
@@ -46,14 +60,25 @@ def warm(folder):
     import playhead as library
 
     if not (folder / "auto").exists():
-        playhead("init", folder / "train.parquet", "--target", "is_listened", "--out", folder / "auto.yaml", "--force")
+        playhead(
+            "init",
+            folder / "train.parquet",
+            "--target",
+            "is_listened",
+            "--out",
+            folder / "auto.yaml",
+            "--force",
+        )
         seconds, memory, _ = playhead("train", folder / "auto.yaml", "--out", folder / "auto")
         print(f"\nThe auto recipe trains in {seconds:.0f} s and {memory:.1f} GiB.")
-    log, random, started = pd.read_parquet(folder / "train.parquet"), np.random.default_rng(0), time.perf_counter()
+    log = pd.read_parquet(folder / "train.parquet")
+    random = np.random.default_rng(0)
+    started = time.perf_counter()
     run = library.load(folder / "auto").warm()
     print(f"\nIt is warm after {time.perf_counter() - started:.0f} s.")
     of_item = ["media_id", "album_id", "artist_id", "genre_id", "release_date", "media_duration"]
-    events, now = log.sample(5000, random_state=0).to_dict("records"), int(log["ts_listen"].max())
+    events = log.sample(5000, random_state=0).to_dict("records")
+    now = int(log["ts_listen"].max())
     times = {"observe one event": [], "rank 100 candidates": []}
     for i, event in enumerate(events):
         event["ts_listen"] = now + i
@@ -77,11 +102,18 @@ def clusters(folder):
 
     users = np.tile(np.arange(1_000_000), 10)
     items = users % 20 + 20 * np.random.default_rng(0).zipf(1.5, len(users)).clip(max=5000)
-    pd.DataFrame({"user": users, "item": items, "label": users % 2}).to_parquet(folder / "many.parquet")
+    pd.DataFrame({"user": users, "item": items, "label": users % 2}).to_parquet(
+        folder / "many.parquet"
+    )
     data = {"train": "many.parquet", "user": "user", "item": "item", "target": "label"}
-    (folder / "many.yaml").write_text(json.dumps({"data": data, "clock": "order", "features": ["cosine_clusters"]}))
+    (folder / "many.yaml").write_text(
+        json.dumps({"data": data, "clock": "order", "features": ["cosine_clusters"]})
+    )
     header("a million users", "seconds", "peak GiB")
-    row("cosine_clusters", *playhead("featurize", folder / "many.yaml", "--out", folder / "clusters.parquet")[:2])
+    row(
+        "cosine_clusters",
+        *playhead("featurize", folder / "many.yaml", "--out", folder / "clusters.parquet")[:2],
+    )
 
 
 def board(folder):

@@ -2,10 +2,10 @@
 
 from pathlib import Path
 
+from playhead.api.reference import as_markdown, describe
 from playhead.features import GENERATORS
 from playhead.models import MODELS
 from playhead.models.post import STEPS
-from playhead.pipelines.reference import as_markdown, describe
 
 NOTE = "`make docs` writes this page from the source."
 SHARED = {"keys", "order", "window", "last", "where", "negatives", "use", "post"}
@@ -29,7 +29,10 @@ def pages():
     def own(registry, kept=()):
         kinds = describe(registry)
         return as_markdown(
-            [k | {"settings": [s for s in k["settings"] if s["name"] not in SHARED - set(kept)]} for k in kinds]
+            [
+                k | {"settings": [s for s in k["settings"] if s["name"] not in SHARED - set(kept)]}
+                for k in kinds
+            ]
         )
 
     steps = own(STEPS).replace("## ", "## post: ")

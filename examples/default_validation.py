@@ -22,7 +22,12 @@ TASKS = {
     "fraud": ("fraud/train.parquet", "TX_FRAUD", "TX_DATETIME", {"known": "all", "delay": "7d"}),
     "f1 dnf": ("f1/dnf_train.csv", "dnf", "date", {"user": "driverId", "delay": "30d"}),
     "f1 top3": ("f1/top3_train.csv", "top3", "date", {"user": "driverId", "delay": "30d"}),
-    "f1 position": ("f1/position_train.csv", "position", "date", {"user": "driverId", "delay": "60d"}),
+    "f1 position": (
+        "f1/position_train.csv",
+        "position",
+        "date",
+        {"user": "driverId", "delay": "60d"},
+    ),
     "cdnow": ("cdnow/train.csv.gz", "dollar_value", "date", {}),
     "retail": ("retail/train.parquet", "Quantity", "InvoiceDate", {"item": "StockCode"}),
 }
@@ -32,7 +37,9 @@ parser.add_argument("folder", type=Path)
 parser.add_argument("--tasks", default=",".join(TASKS))
 options = parser.parse_args()
 
-print("| log | target | metric | validation | replayed | a constant on each |\n|---|---|---|---|---|---|")
+print(
+    "| log | target | metric | validation | replayed | a constant on each |\n|---|---|---|---|---|---|"
+)
 for task in options.tasks.split(","):
     file, target, time, flags = TASKS[task]
     log = (pd.read_parquet if file.endswith(".parquet") else pd.read_csv)(options.folder / file)
@@ -41,6 +48,10 @@ for task in options.tasks.split(","):
     run = playhead.train(playhead.init(log[~is_later], target, join=tables, **flags))
     found = playhead.score(run, log[is_later])
     metric = found["metric"]
-    scores = [f"{found[part]:.4f} ± {found[f'{part}_margin']:.4f}" for part in ("validation", "test")]
-    constants = ", ".join(f"{found['constant'][part][metric]:.4f}" for part in ("validation", "test"))
+    scores = [
+        f"{found[part]:.4f} ± {found[f'{part}_margin']:.4f}" for part in ("validation", "test")
+    ]
+    constants = ", ".join(
+        f"{found['constant'][part][metric]:.4f}" for part in ("validation", "test")
+    )
     print(f"| {task} | `{target}` | {metric} | {' | '.join(scores)} | {constants} |", flush=True)

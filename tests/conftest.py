@@ -34,7 +34,8 @@ def featurize(frame, features, data=None, test=False, **sections):
     roles = {"user": "user", "target": "label"} | ({"time": "time"} if "time" in frame else {})
     sections.setdefault("clock", "time" if "time" in frame else "order")
     return playhead.featurize(
-        {"data": {"train": frame, **roles, **(data or {})}, "features": features, **sections}, test=test
+        {"data": {"train": frame, **roles, **(data or {})}, "features": features, **sections},
+        test=test,
     )
 
 
@@ -46,9 +47,15 @@ def chances(logits, random):
 def simulated(rows, users=400, items=150, level=0.0, seed=0):
     """Sixty days in the order of time. The label `y` follows the user and the item."""
     random = np.random.default_rng(seed)
-    log = pd.DataFrame({"user_id": random.integers(users, size=rows), "item_id": random.integers(items, size=rows)})
+    log = pd.DataFrame(
+        {"user_id": random.integers(users, size=rows), "item_id": random.integers(items, size=rows)}
+    )
     log["ts"] = 1_700_000_000 + np.sort(random.integers(60 * 86400, size=rows))
-    logits = level + random.normal(0, 0.7, users)[log.user_id] + random.normal(0, 0.7, items)[log.item_id]
+    logits = (
+        level
+        + random.normal(0, 0.7, users)[log.user_id]
+        + random.normal(0, 0.7, items)[log.item_id]
+    )
     return log.assign(y=chances(logits, random))
 
 

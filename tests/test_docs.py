@@ -15,26 +15,34 @@ import playhead
 from playhead.pipelines.config import load_config
 
 ROOT = Path(__file__).parent.parent
-ENVIRONMENT = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
+ENVIRONMENT = os.environ | {
+    "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+}
 
 
 @pytest.mark.parametrize("page", ["getting-started", "serving", "extending", "python", "cluster"])
 def test_a_guides_examples_run_in_order(page, tmp_path):
-    blocks = re.findall(r"^```(sh|python|yaml)\n(.*?)^```", (ROOT / "docs" / f"{page}.md").read_text(), re.M | re.S)
+    blocks = re.findall(
+        r"^```(sh|python|yaml)\n(.*?)^```", (ROOT / "docs" / f"{page}.md").read_text(), re.M | re.S
+    )
     assert blocks
     for language, code in blocks:
         if file := re.match(r"# (\S+\.(yaml|py))\n", code):
             (tmp_path / file[1]).write_text(code)
         else:
             command = ["bash", "-ec", code] if language == "sh" else [sys.executable, "-c", code]
-            said = subprocess.run(command, cwd=tmp_path, env=ENVIRONMENT, capture_output=True, text=True, check=False)
+            said = subprocess.run(
+                command, cwd=tmp_path, env=ENVIRONMENT, capture_output=True, text=True, check=False
+            )
             assert said.returncode == 0, said.stderr
 
 
 @pytest.mark.parametrize("page", ["README.md", "docs/config.md"])
 def test_the_first_config_on_a_page_trains(page, tmp_path):
     playhead.simulate(5000, tmp_path)
-    (tmp_path / "c.yaml").write_text(re.search(r"```yaml\n(.*?)```", (ROOT / page).read_text(), re.S)[1])
+    (tmp_path / "c.yaml").write_text(
+        re.search(r"```yaml\n(.*?)```", (ROOT / page).read_text(), re.S)[1]
+    )
     assert playhead.train(tmp_path / "c.yaml").metrics["validation_rows"] > 0
 
 

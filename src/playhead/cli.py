@@ -35,27 +35,36 @@ OutConfig = Annotated[str, Option(help="The config to write.")]
 Force = Annotated[bool, Option("--force", help="Replace what is at --out.")]
 Json = Annotated[bool, Option("--json", help="Print JSON, not a table.")]
 Plugins = Annotated[bool, Option("--allow-plugins", help="Import the plugins that the run names.")]
-Joins = Annotated[list[str] | None, Option(help="A newer side table, as FILE or NAME=FILE. Repeatable.")]
+Joins = Annotated[
+    list[str] | None, Option(help="A newer side table, as FILE or NAME=FILE. Repeatable.")
+]
 Cluster = Annotated[str | None, Option(help="Run on Dask: `local`, or the address of a scheduler.")]
 Answers = Annotated[str | None, Option(help="The test rows' labels, to add test scores.")]
 On = Annotated[str | None, Option(help="Rank the runs on this later file of labelled rows.")]
 
 
 def _show(title: str, frame: Any, as_json: bool) -> None:
-    from playhead.reporting.grid import Grid
+    from playhead.inspection.grid import Grid
 
     Grid.of(title, frame).show(as_json)
 
 
 def _show_scores(results: Any, as_json: bool) -> None:
     if as_json:
-        print(json.dumps(results.metrics | {part: results.record[part] for part in ("warnings", "notes")}, indent=2))
+        print(
+            json.dumps(
+                results.metrics | {part: results.record[part] for part in ("warnings", "notes")},
+                indent=2,
+            )
+        )
     else:
-        results.summary().show()
+        from playhead.inspection.summary import summary
+
+        summary(results).show()
 
 
 def _show_board(frame: Any, as_json: bool) -> None:
-    from playhead.reporting.board import as_grid
+    from playhead.inspection.board import as_grid
 
     if as_json:
         _show("", frame, as_json)
@@ -64,12 +73,18 @@ def _show_board(frame: Any, as_json: bool) -> None:
 
 
 def _newer(joins: list[str] | None) -> Any:
-    named = [join.split("=", 1) for join in joins or () if re.match(r"[^/#:]+=", join) and not Path(join).exists()]
+    named = [
+        join.split("=", 1)
+        for join in joins or ()
+        if re.match(r"[^/#:]+=", join) and not Path(join).exists()
+    ]
     return dict(named) if named and len(named) == len(joins or ()) else joins or ()
 
 
 @app.callback(invoke_without_command=True)
-def _options(version: Annotated[bool, Option("--version", help="Print the version.")] = False) -> None:
+def _options(
+    version: Annotated[bool, Option("--version", help="Print the version.")] = False,
+) -> None:
     if version:
         from importlib.metadata import version as version_of
 
@@ -107,25 +122,47 @@ def simulate(
 
 @app.command()
 def init(
-    train: Annotated[str, Argument(help="The log: a file, a folder, a quoted glob, a URL or DATABASE#TABLE.")],
+    train: Annotated[
+        str, Argument(help="The log: a file, a folder, a quoted glob, a URL or DATABASE#TABLE.")
+    ],
     target: Annotated[str, Option(help="The column to predict.")],
     out: OutConfig,
-    test: Annotated[str | None, Option(help="The rows to predict. Validation mirrors them.")] = None,
+    test: Annotated[
+        str | None, Option(help="The rows to predict. Validation mirrors them.")
+    ] = None,
     join: Annotated[list[str] | None, Option(help="A side table. Repeatable.")] = None,
     user: Annotated[list[str] | None, Option(help="The user's column. Repeatable.")] = None,
     item: Annotated[str | None, Option(help="The item's column.")] = None,
     time: Annotated[str | None, Option(help="The column of times.")] = None,
-    time_format: Annotated[str | None, Option(help="How times are written: ms, or '%d/%m/%Y'.")] = None,
-    known: Annotated[list[str] | None, Option(help="A column known before the event, or `all`. Repeatable.")] = None,
-    outcome: Annotated[list[str] | None, Option(help="A column known only after the event. Repeatable.")] = None,
-    delay: Annotated[str | None, Option(help="How long a label takes to be known: 7d, or 0.")] = None,
-    positive: Annotated[str | None, Option(help="Of the target's two values, the one to predict.")] = None,
-    columns: Annotated[str | None, Option(help="The names, as A,B,C, for a file without a header.")] = None,
-    separator: Annotated[str | None, Option(help="What separates cells: any text, or `whitespace`.")] = None,
-    quote: Annotated[str | None, Option(help="How quotes are escaped: double, backslash, or none.")] = None,
+    time_format: Annotated[
+        str | None, Option(help="How times are written: ms, or '%d/%m/%Y'.")
+    ] = None,
+    known: Annotated[
+        list[str] | None, Option(help="A column known before the event, or `all`. Repeatable.")
+    ] = None,
+    outcome: Annotated[
+        list[str] | None, Option(help="A column known only after the event. Repeatable.")
+    ] = None,
+    delay: Annotated[
+        str | None, Option(help="How long a label takes to be known: 7d, or 0.")
+    ] = None,
+    positive: Annotated[
+        str | None, Option(help="Of the target's two values, the one to predict.")
+    ] = None,
+    columns: Annotated[
+        str | None, Option(help="The names, as A,B,C, for a file without a header.")
+    ] = None,
+    separator: Annotated[
+        str | None, Option(help="What separates cells: any text, or `whitespace`.")
+    ] = None,
+    quote: Annotated[
+        str | None, Option(help="How quotes are escaped: double, backslash, or none.")
+    ] = None,
     encoding: Annotated[str | None, Option(help="The text's encoding, such as cp1251.")] = None,
     sheet: Annotated[str | None, Option(help="The name of a workbook's sheet.")] = None,
-    decimal: Annotated[str | None, Option(help="The decimal mark, `.` or `,`, for numbers like 1,234.")] = None,
+    decimal: Annotated[
+        str | None, Option(help="The decimal mark, `.` or `,`, for numbers like 1,234.")
+    ] = None,
     clock: Annotated[str | None, Option(help="time, order, peel or folds.")] = None,
     recipe: Annotated[str, Option(help="auto, deezer or emi.")] = "auto",
     force: Force = False,
@@ -155,11 +192,19 @@ def init(
         recipe=recipe,
         force=force,
     )
-    logging.getLogger("playhead").info("Wrote %s. Read it, then run: playhead train %s --out RUN", out, out)
+    logging.getLogger("playhead").info(
+        "Wrote %s. Read it, then run: playhead train %s --out RUN", out, out
+    )
 
 
 @app.command()
-def train(config: Config, out: OutRun, force: Force = False, cluster: Cluster = None, as_json: Json = False) -> None:
+def train(
+    config: Config,
+    out: OutRun,
+    force: Force = False,
+    cluster: Cluster = None,
+    as_json: Json = False,
+) -> None:
     """Validate, refit and save a run, with predictions for the test file."""
     _show_scores(playhead.train(config, out, force=force, cluster=cluster).results, as_json)
 
@@ -176,20 +221,29 @@ def featurize(
 
 
 @app.command()
-def predict(run: Run, file: Rows, out: OutTable, join: Joins = None, allow_plugins: Plugins = False) -> None:
+def predict(
+    run: Run, file: Rows, out: OutTable, join: Joins = None, allow_plugins: Plugins = False
+) -> None:
     """Predict rows. Their labels, if any, are ignored."""
     playhead.predict(run, file, out, join=_newer(join), allow_plugins=allow_plugins)
 
 
 @app.command()
-def replay(run: Run, file: Rows, out: OutTable, join: Joins = None, allow_plugins: Plugins = False) -> None:
+def replay(
+    run: Run, file: Rows, out: OutTable, join: Joins = None, allow_plugins: Plugins = False
+) -> None:
     """Tick by tick: predict labelled rows, then add them to history."""
     playhead.replay(run, file, out, join=_newer(join), allow_plugins=allow_plugins)
 
 
 @app.command()
 def observe(
-    run: Run, file: Rows, out: OutRun, join: Joins = None, force: Force = False, allow_plugins: Plugins = False
+    run: Run,
+    file: Rows,
+    out: OutRun,
+    join: Joins = None,
+    force: Force = False,
+    allow_plugins: Plugins = False,
 ) -> None:
     """Save the same models with more events in their history."""
     playhead.observe(run, file, out, join=_newer(join), force=force, allow_plugins=allow_plugins)
@@ -213,7 +267,9 @@ def score(
 def importance(
     run: Run,
     by: Annotated[str, Option(help="feature, generator or key.")] = "feature",
-    method: Annotated[list[str] | None, Option(help="gain, shap or permutation. Repeatable; all by default.")] = None,
+    method: Annotated[
+        list[str] | None, Option(help="gain, shap or permutation. Repeatable; all by default.")
+    ] = None,
     ablate: Annotated[bool, Option("--ablate", help="Train again without each generator.")] = False,
     top: Annotated[int, Option(min=1, help="Lines for each model in the table.")] = 20,
     allow_plugins: Plugins = False,
@@ -221,20 +277,28 @@ def importance(
 ) -> None:
     """Show what the models lean on."""
     methods = method or ["gain", "shap", "permutation"]
-    frame = playhead.importance(run, by, methods=methods, ablate=ablate, allow_plugins=allow_plugins)  # type: ignore[arg-type]
+    frame = playhead.importance(
+        run, by, methods=methods, ablate=ablate, allow_plugins=allow_plugins
+    )  # type: ignore[arg-type]
     _show("Importance", frame if as_json or ablate else frame.groupby("model").head(top), as_json)
 
 
 @app.command()
 def slices(
     run: Run,
-    by: Annotated[list[str] | None, Option(help="A column. Repeatable; history length by default.")] = None,
-    train: Annotated[str | None, Option(help="The training file, for columns that the run does not hold.")] = None,
+    by: Annotated[
+        list[str] | None, Option(help="A column. Repeatable; history length by default.")
+    ] = None,
+    train: Annotated[
+        str | None, Option(help="The training file, for columns that the run does not hold.")
+    ] = None,
     allow_plugins: Plugins = False,
     as_json: Json = False,
 ) -> None:
     """Show the validation score for cold and warm users and items, or by any column."""
-    _show("Slices", playhead.slices(run, by or (), train=train, allow_plugins=allow_plugins), as_json)
+    _show(
+        "Slices", playhead.slices(run, by or (), train=train, allow_plugins=allow_plugins), as_json
+    )
 
 
 @app.command()
@@ -282,7 +346,7 @@ def search(
 @app.command()
 def generators(as_json: Json = False) -> None:
     """List the generators with their settings."""
-    from playhead.pipelines.reference import as_markdown
+    from playhead.api.reference import as_markdown
 
     found = playhead.generators()
     print(json.dumps(found, indent=2) if as_json else as_markdown(found))
@@ -297,16 +361,24 @@ def schema() -> None:
 def main() -> None:
     class Formatter(logging.Formatter):
         def format(self, record: logging.LogRecord) -> str:
-            return "Warning: " * (record.levelno >= logging.WARNING) + printable(record.getMessage())
+            return "Warning: " * (record.levelno >= logging.WARNING) + printable(
+                record.getMessage()
+            )
 
-    handler, logger = logging.StreamHandler(), logging.getLogger("playhead")
+    handler = logging.StreamHandler()
+    logger = logging.getLogger("playhead")
     handler.setFormatter(Formatter())
-    logger.handlers, logger.propagate = [handler], False
+    logger.handlers = [handler]
+    logger.propagate = False
     logger.setLevel(logging.INFO)
     if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")  # its encoding may lack a letter of a name
+        sys.stdout.reconfigure(
+            errors="backslashreplace"
+        )  # its encoding may lack a letter of a name
     gc.set_threshold(200_000)  # imports make many objects, and no garbage
-    os.environ.setdefault("GOMP_SPINCOUNT", "3000")  # or two runs at once spend their time waiting for each other
+    os.environ.setdefault(
+        "GOMP_SPINCOUNT", "3000"
+    )  # or two runs at once spend their time waiting for each other
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))  # so that drafts are cleared away
     try:
         app()

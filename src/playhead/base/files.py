@@ -21,7 +21,9 @@ _locked: ContextVar[frozenset[Path]] = ContextVar("locked", default=frozenset())
 def require_file(path: Path) -> None:
     if not path.is_file():
         there = [other.name for other in path.parent.glob("*") if other.is_file()]
-        raise InputError(f"{path}: no such file. {nearest(path.name, there) if there else 'Check the path.'}")
+        raise InputError(
+            f"{path}: no such file. {nearest(path.name, there) if there else 'Check the path.'}"
+        )
 
 
 def read_text(path: Path, encoding: str | None = None) -> str:
@@ -36,18 +38,33 @@ def read_text(path: Path, encoding: str | None = None) -> str:
         if encoding:
             text = data.decode(encoding)
         else:
-            text = UnicodeDammit(data, user_encodings=["utf-8", "windows-1252", "latin-1"]).unicode_markup or ""
+            text = (
+                UnicodeDammit(
+                    data, user_encodings=["utf-8", "windows-1252", "latin-1"]
+                ).unicode_markup
+                or ""
+            )
     except UnicodeError as error:
-        raise InputError(f"{path} is not in {encoding}: {error}. Check the setting `encoding`.") from None
+        raise InputError(
+            f"{path} is not in {encoding}: {error}. Check the setting `encoding`."
+        ) from None
     if "\0" in text[:1000]:
-        raise InputError(f"{path} is not text in UTF-8. Save it so, or name its `encoding`, such as utf-16-le.")
+        raise InputError(
+            f"{path} is not text in UTF-8. Save it so, or name its `encoding`, such as utf-16-le."
+        )
     return text.removeprefix("\ufeff")
 
 
 def refuse_to_replace(path: Place, force: bool) -> None:
     """Stop unless `path` is free, an empty folder, or replaced on request."""
-    if not force and path.exists() and (isinstance(path, Url) or path.is_file() or any(path.iterdir())):
-        raise InputError(f"{path} already exists. Choose another --out, or pass --force to replace it.")
+    if (
+        not force
+        and path.exists()
+        and (isinstance(path, Url) or path.is_file() or any(path.iterdir()))
+    ):
+        raise InputError(
+            f"{path} already exists. Choose another --out, or pass --force to replace it."
+        )
 
 
 @contextmanager
@@ -62,7 +79,8 @@ def atomic(path: Place, replace: bool = True) -> Iterator[Path]:
     path = path.resolve()
     path.parent.mkdir(parents=True, exist_ok=True)
     scratch = path.with_name(f".{path.name}.{uuid.uuid4().hex[:12]}")
-    draft, old = scratch / path.name, scratch / f"{path.name}.old"
+    draft = scratch / path.name
+    old = scratch / f"{path.name}.old"
     try:
         scratch.mkdir(0o700)  # in here, so that an interrupt cannot leave it behind
         yield draft
@@ -86,7 +104,12 @@ def atomic(path: Place, replace: bool = True) -> Iterator[Path]:
 @contextmanager
 def locked(folder: Place, shared: bool = False) -> Iterator[None]:
     """Keep other writers from a folder, and unless the lock is `shared`, readers too. A block may ask for it again."""
-    if isinstance(folder, Url) or sys.platform == "win32" or folder.resolve() in _locked.get() or not folder.is_dir():
+    if (
+        isinstance(folder, Url)
+        or sys.platform == "win32"
+        or folder.resolve() in _locked.get()
+        or not folder.is_dir()
+    ):
         yield
         return
     import fcntl
@@ -97,7 +120,9 @@ def locked(folder: Place, shared: bool = False) -> Iterator[None]:
             stack.callback(os.close, handle)
             with suppress(OSError):  # some network disks lock no folders
                 fcntl.flock(handle, fcntl.LOCK_SH if shared else fcntl.LOCK_EX)
-            if os.path.samestat(os.fstat(handle), folder.stat()):  # or it was replaced while we waited
+            if os.path.samestat(
+                os.fstat(handle), folder.stat()
+            ):  # or it was replaced while we waited
                 break
         stack.callback(_locked.reset, _locked.set(_locked.get() | {folder.resolve()}))
         yield
@@ -106,4 +131,6 @@ def locked(folder: Place, shared: bool = False) -> Iterator[None]:
 def _swap(a: Path, b: Path) -> bool:
     """Exchange two folders in one step, so that a kill cannot leave neither in place. Only Linux can."""
     rename = getattr(ctypes.CDLL(None), "renameat2", None) if sys.platform == "linux" else None
-    return rename is not None and rename(0, bytes(a), 0, bytes(b), 2) == 0  # RENAME_EXCHANGE, on absolute paths
+    return (
+        rename is not None and rename(0, bytes(a), 0, bytes(b), 2) == 0
+    )  # RENAME_EXCHANGE, on absolute paths

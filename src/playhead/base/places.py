@@ -52,10 +52,14 @@ class Url:
         except InputError:
             raise
         except ImportError as error:
-            raise InputError(f"{self}: {error}. For S3, that is pip install 'playhead[s3]'.") from None
+            raise InputError(
+                f"{self}: {error}. For S3, that is pip install 'playhead[s3]'."
+            ) from None
         except Exception as error:  # each store's client has errors of its own
             problem = f"{type(error).__name__}: {error}".rstrip(".")
-            raise InputError(f"{self}: {problem}. Check the URL, and the credentials in the environment.") from None
+            raise InputError(
+                f"{self}: {problem}. Check the URL, and the credentials in the environment."
+            ) from None
 
     def exists(self) -> bool:
         with self.opened() as (files, path):
@@ -73,13 +77,23 @@ class Url:
                 files.get_file(path, str(copy))
                 return copy
             root = re.split(r"/[^/]*[*?\[]", path)[0].rstrip("/")
-            found = files.find(path) if root == path.rstrip("/") else filter(files.isfile, files.glob(path))
-            targets = {name: copy / name.removeprefix(root).lstrip("/") for name in found if not name.endswith("/")}
+            found = (
+                files.find(path)
+                if root == path.rstrip("/")
+                else filter(files.isfile, files.glob(path))
+            )
+            targets = {
+                name: copy / name.removeprefix(root).lstrip("/")
+                for name in found
+                if not name.endswith("/")
+            }
             if not targets:
                 raise InputError(f"{self}: no such file. Check the URL.")
             for name, target in targets.items():
                 if not target.resolve().is_relative_to(copy.resolve()):
-                    raise InputError(f"{self}: the name {name!r} leads out of its folder. Rename it.")
+                    raise InputError(
+                        f"{self}: the name {name!r} leads out of its folder. Rename it."
+                    )
                 target.parent.mkdir(parents=True, exist_ok=True)
                 files.get_file(name, str(target))
         return copy
@@ -89,8 +103,12 @@ class Url:
         with self.opened() as (files, path):
             if draft.is_file():
                 files.put_file(str(draft), path)
-            for file in sorted(filter(Path.is_file, draft.rglob("*")), key=lambda file: file.name == "run.json"):
-                files.put_file(str(file), f"{path.rstrip('/')}/{file.relative_to(draft).as_posix()}")
+            for file in sorted(
+                filter(Path.is_file, draft.rglob("*")), key=lambda file: file.name == "run.json"
+            ):
+                files.put_file(
+                    str(file), f"{path.rstrip('/')}/{file.relative_to(draft).as_posix()}"
+                )
 
 
 Place = Path | Url
@@ -105,7 +123,9 @@ def place(given: PathLike | Url) -> Place:
         text = text.replace(":/", "://", 1)
     if not re.match(SCHEME, text):
         return Path(given).expanduser()
-    if re.search(SECRETS, text.partition("#")[0], re.IGNORECASE) or re.match(rf"{SCHEME}[^/@]*:[^/@]*#[^/@\s]*@", text):
+    if re.search(SECRETS, text.partition("#")[0], re.IGNORECASE) or re.match(
+        rf"{SCHEME}[^/@]*:[^/@]*#[^/@\s]*@", text
+    ):
         raise InputError(
             f"a {text.partition(':')[0]} URL has a password or a key in it, which configs and runs would keep. "
             "Take it out, and set it in the environment: PGPASSWORD, or AWS_SECRET_ACCESS_KEY and the like."

@@ -36,5 +36,7 @@ def prefetch(_: Any, array: Any, index: Any) -> Any:
 @register_jitable(inline="always")
 def prefetch_key(state: Array, keys: Array, steps: Array, j: int) -> None:
     """At step j, ask for the state that a later step will need."""
-    step = steps[np.uint64(min(j + AHEAD, len(steps) - 1))]  # a branch here would make numba count references
+    step = steps[
+        np.uint64(min(j + AHEAD, len(steps) - 1))
+    ]  # a branch here would make numba count references
     prefetch(state, keys[np.uint32(step ^ step >> 31)])

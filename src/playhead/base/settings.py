@@ -30,7 +30,11 @@ def wrong(key: str, message: str) -> PydanticCustomError:
 
 class Settings(BaseModel):
     model_config = ConfigDict(
-        extra="forbid", frozen=True, coerce_numbers_to_str=True, allow_inf_nan=False, defer_build=True
+        extra="forbid",
+        frozen=True,
+        coerce_numbers_to_str=True,
+        allow_inf_nan=False,
+        defer_build=True,
     )
 
     @model_validator(mode="before")
@@ -54,8 +58,12 @@ def parse(settings: type[S], given: Any) -> S:
         lines = []
         for mistake in error.errors():
             steps = [*mistake["loc"], mistake.get("ctx", {}).get("key", "")]
-            path = "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in steps).strip(".")
-            message = re.sub("^(Value error, |Input )", "", mistake["msg"]).replace("Field required", "is required")
+            path = "".join(
+                f"[{step}]" if isinstance(step, int) else f".{step}" for step in steps
+            ).strip(".")
+            message = re.sub("^(Value error, |Input )", "", mistake["msg"]).replace(
+                "Field required", "is required"
+            )
             lines.append(f"{path}: {message}" if path else message)
         raise InputError("\n".join(lines)) from None
 
@@ -92,13 +100,17 @@ def nanoseconds(duration: str) -> int:
     """The length of `90s`, `30m`, `1.5h`, `7D`, `2 weeks` or `1h 30m`."""
     part = r"(\d+\.?\d*)\s*([A-Za-z]+)\s*"
     parts = re.findall(part, duration) if re.fullmatch(f"({part})+", duration.strip()) else []
-    units = [UNIT_WORDS.get(word.lower(), word.lower()) for _, word in parts if word != "M"]  # which may be months
+    units = [
+        UNIT_WORDS.get(word.lower(), word.lower()) for _, word in parts if word != "M"
+    ]  # which may be months
     if not parts or len(units) < len(parts) or not UNITS.keys() >= set(units):
         raise ValueError(
             f"{duration!r} is not a length of time. Write a number and a unit, like 90s, 30m, 1h or 5d. "
             "Months and years differ in length, so write them in days."
         )
-    length = sum(round(float(number) * UNITS[unit]) for (number, _), unit in zip(parts, units, strict=True))
+    length = sum(
+        round(float(number) * UNITS[unit]) for (number, _), unit in zip(parts, units, strict=True)
+    )
     if not 0 < length <= 36500 * UNITS["d"]:
         raise ValueError("must be more than zero, and at most 100 years.")
     return length

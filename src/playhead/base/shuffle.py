@@ -16,7 +16,8 @@ BLOCK = 60_013
 class Shuffle:
     def __init__(self, index: Array, size: int) -> None:
         """`size` is the length of the values."""
-        self._index, self._steps = index, None
+        self._index = index
+        self._steps = None
         if size > 10 * BLOCK and len(index) > size // 2:
             starts = np.zeros(size // BLOCK + 2, np.int32)
             self._steps = starts, np.empty(len(index), np.uint16), np.empty(len(index), np.uint32)
@@ -39,13 +40,16 @@ class Shuffle:
 
 
 @kernel
-def _gather_twice(values: Array, starts: Array, first: Array, second: Array, between: Array, out: Array) -> None:
+def _gather_twice(
+    values: Array, starts: Array, first: Array, second: Array, between: Array, out: Array
+) -> None:
     copy = np.empty(BLOCK, values.dtype)
     for number in range(len(starts) - 1):
         block = values[number * BLOCK : (number + 1) * BLOCK]
         for i in range(len(block)):
             copy[i] = block[i]
-        places, part = first[starts[number] : starts[number + 1]], between[starts[number] :]
+        places = first[starts[number] : starts[number + 1]]
+        part = between[starts[number] :]
         for i in range(len(places)):
             prefetch(block, i + BLOCK)
             part[i] = copy[places[i]]
@@ -62,5 +66,6 @@ def _split_by_block(index: Array, starts: Array, first: Array, second: Array) ->
     ends = starts.copy()
     for i, place in enumerate(index):
         own = np.uint32(place) // np.uint32(BLOCK)
-        first[ends[own]], second[i] = place - own * BLOCK, ends[own]
+        first[ends[own]] = place - own * BLOCK
+        second[i] = ends[own]
         ends[own] += 1

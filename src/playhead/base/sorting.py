@@ -19,22 +19,29 @@ def sort_rows(*columns: Array) -> Array:
     if size < 2:
         return np.arange(size, dtype=np.int32)
     row_bits = (size - 1).bit_length()
-    words, room = np.arange(size, dtype=np.uint64), 64 - row_bits
-    keys, whole = tuple(as_int64(column) for column in columns), 0
+    words = np.arange(size, dtype=np.uint64)
+    room = 64 - row_bits
+    keys = tuple(as_int64(column) for column in columns)
+    whole = 0
     for key in keys:
         low = int(key.min())
         step = max(1, int(_common_step(key, low)))
         bits = ((int(key.max()) - low) // step).bit_length()
         used = min(bits, room)
-        room, whole = room - used, whole + (used == bits)
+        room = room - used
+        whole = whole + (used == bits)
         if used:
-            _pack(words, key, low, np.uint64(step), np.uint64(bits - used), np.uint64(row_bits + room))
+            _pack(
+                words, key, low, np.uint64(step), np.uint64(bits - used), np.uint64(row_bits + room)
+            )
         if not room:
             break
     words.sort()
     order = words.astype(np.int32)
     order &= 2**row_bits - 1
-    for start, end in _settle(order, words, np.uint64(row_bits), keys[whole:]) if whole < len(keys) else ():
+    for start, end in (
+        _settle(order, words, np.uint64(row_bits), keys[whole:]) if whole < len(keys) else ()
+    ):
         run = order[start:end]
         run[:] = run[sort_rows(*(key[run] for key in keys[whole:]))]
     return order
@@ -67,7 +74,11 @@ def _invert(order: Array, places: Array) -> None:
 
 
 def as_int64(column: Array) -> Array:
-    view = column.view(np.int64) if column.dtype == np.uint64 else np.ascontiguousarray(column, np.int64).view()
+    view = (
+        column.view(np.int64)
+        if column.dtype == np.uint64
+        else np.ascontiguousarray(column, np.int64).view()
+    )
     view.flags.writeable = False
     return view
 
@@ -87,7 +98,9 @@ def _common_step(key: Array, low: int) -> np.uint64:
 
 
 @kernel
-def _pack(words: Array, key: Array, low: int, step: np.uint64, dropped: np.uint64, shift: np.uint64) -> None:
+def _pack(
+    words: Array, key: Array, low: int, step: np.uint64, dropped: np.uint64, shift: np.uint64
+) -> None:
     for i in range(len(words)):
         words[i] |= np.uint64(key[i] - low) // step >> dropped << shift
 
@@ -95,13 +108,17 @@ def _pack(words: Array, key: Array, low: int, step: np.uint64, dropped: np.uint6
 @kernel
 def _settle(order: Array, words: Array, row_bits: np.uint64, keys: tuple[Array, ...]) -> Array:
     """Put runs of ties in order, but for the long ones, whose ends it returns."""
-    start, left, count = 0, np.empty((len(order) // LONG_RUN + 1, 2), np.int64), 0
+    start = 0
+    left = np.empty((len(order) // LONG_RUN + 1, 2), np.int64)
+    count = 0
     for end in range(1, len(words) + 1):
         prefetch(keys[0], order[min(end + AHEAD, len(order) - 1)])
         if end < len(words) and words[end] >> row_bits == words[start] >> row_bits:
             continue
         if end - start > LONG_RUN:
-            left[count, 0], left[count, 1], count = start, end, count + 1
+            left[count, 0] = start
+            left[count, 1] = end
+            count = count + 1
         elif end - start > 16:
             for k in range(len(keys) - 1, -1, -1):
                 run = order[start:end]

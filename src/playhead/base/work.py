@@ -24,7 +24,10 @@ R = TypeVar("R")
 logger = logging.getLogger("playhead")
 _limit: ContextVar[int | None] = ContextVar("threads", default=None)
 _deadline: ContextVar[float] = ContextVar("deadline", default=math.inf)
-CONTAINER_LIMITS = [Path("/sys/fs/cgroup/memory.max"), Path("/sys/fs/cgroup/memory/memory.limit_in_bytes")]
+CONTAINER_LIMITS = [
+    Path("/sys/fs/cgroup/memory.max"),
+    Path("/sys/fs/cgroup/memory/memory.limit_in_bytes"),
+]
 HERE = -1
 """As a limit: the calling thread alone, with no pool or progress bar, for work that takes milliseconds."""
 
@@ -138,7 +141,9 @@ class Stopwatch:
 def require_memory(size: float, what: str, remedy: str) -> None:
     """Refuse at once what the machine could never hold."""
     if size > 2**28 and size > (total := _memory_limit()):
-        raise InputError(f"{what} need {size / 2**30:,.1f} GiB, and this machine has {total / 2**30:.1f}. {remedy}")
+        raise InputError(
+            f"{what} need {size / 2**30:,.1f} GiB, and this machine has {total / 2**30:.1f}. {remedy}"
+        )
 
 
 def _memory_limit() -> int:

@@ -29,10 +29,16 @@ def as_arrow(column: Any) -> pa.Array:
     if isinstance(getattr(column, "dtype", None), pd.SparseDtype):
         column = column.sparse.to_dense()
     try:
-        is_numpy = isinstance(getattr(column, "dtype", None), np.dtype)  # which Arrow takes much sooner than a Series
+        is_numpy = isinstance(
+            getattr(column, "dtype", None), np.dtype
+        )  # which Arrow takes much sooner than a Series
         return pa.array(np.asarray(column) if is_numpy else column, from_pandas=True)
     except (pa.ArrowException, OverflowError):
-        return pa.array(pd.Series(column, dtype=object).map(str, na_action="ignore"), pa.string(), from_pandas=True)
+        return pa.array(
+            pd.Series(column, dtype=object).map(str, na_action="ignore"),
+            pa.string(),
+            from_pandas=True,
+        )
 
 
 def in_one_piece(column: pa.ChunkedArray) -> pa.Array:
@@ -54,7 +60,9 @@ def plain(values: pa.Array) -> pa.Array:
     if isinstance(kind, pa.BaseExtensionType):
         return _of_extension(values)
     if kind.id in TEXTS:
-        return values.cast(pa.string() if values.get_total_buffer_size() <= MOST_TEXT else pa.large_string())
+        return values.cast(
+            pa.string() if values.get_total_buffer_size() <= MOST_TEXT else pa.large_string()
+        )
     if kind.id in BYTES:
         return _each(values, _of_bytes)
     if pa.types.is_nested(kind):
@@ -68,8 +76,13 @@ def plain(values: pa.Array) -> pa.Array:
     return values
 
 
-def _each(values: pa.Array, convert: Callable[[Any], Any], kind: pa.DataType | None = None) -> pa.Array:
-    return pa.array([None if cell is None else convert(cell) for cell in values.to_pylist()], kind or pa.string())
+def _each(
+    values: pa.Array, convert: Callable[[Any], Any], kind: pa.DataType | None = None
+) -> pa.Array:
+    return pa.array(
+        [None if cell is None else convert(cell) for cell in values.to_pylist()],
+        kind or pa.string(),
+    )
 
 
 def _of_bytes(cell: bytes) -> str:
@@ -81,7 +94,9 @@ def _of_bytes(cell: bytes) -> str:
 
 
 def _of_extension(values: pa.Array) -> pa.Array:
-    name = getattr(values.type, "type_name", values.type.extension_name)  # a database's own types are "opaque"
+    name = getattr(
+        values.type, "type_name", values.type.extension_name
+    )  # a database's own types are "opaque"
     if name == "pandas.period":
         return pa.array(values.to_pandas().dt.to_timestamp())
     if name == "pandas.interval":
@@ -93,13 +108,17 @@ def _of_extension(values: pa.Array) -> pa.Array:
 
 def _intervals(values: pa.Array) -> pa.Array:
     """As a CSV file has them: `(0, 5]`."""
-    return pa.array([None if pd.isna(cell) else str(cell) for cell in values.to_pandas()], pa.string())
+    return pa.array(
+        [None if pd.isna(cell) else str(cell) for cell in values.to_pandas()], pa.string()
+    )
 
 
 def _of_decimals(values: pa.Array) -> pa.Array:
     """Whole numbers stay exact, since they may be ids."""
     if pc.all(pc.equal(pc.floor(values), values)).as_py() is False:
-        return values.cast(pa.string()).cast(pa.float64())  # through text, which rounds as a CSV file's would
+        return values.cast(pa.string()).cast(
+            pa.float64()
+        )  # through text, which rounds as a CSV file's would
     return values.cast(pa.decimal256(76, 0)).cast(pa.string())
 
 

@@ -17,7 +17,9 @@ MOST_COPIES = 3
 def numbers_within_pair(users: Array, items: Array, contents_of: Callable[[Array], Array]) -> Array:
     """0 for all the rows of a user and an item, unless the user comes back to items. Their contents then decide."""
     order = sort_rows(users, items)
-    starts_pair = (np.diff(users[order], prepend=-1) != 0) | (np.diff(items[order], prepend=-1) != 0)
+    starts_pair = (np.diff(users[order], prepend=-1) != 0) | (
+        np.diff(items[order], prepend=-1) != 0
+    )
     comes_back = np.bincount(users) > MOST_COPIES * np.bincount(users[order], starts_pair)
     places = rows_where(comes_back[users[order]])
     numbers = np.zeros(len(users), np.uint64)

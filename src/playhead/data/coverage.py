@@ -44,7 +44,9 @@ class Coverage:
             kind, _, name = gap.partition(":")
             if count and kind == "unknown":
                 distinct = len(np.unique(rows.arrays[f"id:{name}"][has_gap]))
-                is_small = sizes[name] <= 2 * FEWEST_UNKNOWN_IDS  # in a small category one new value is enough
+                is_small = (
+                    sizes[name] <= 2 * FEWEST_UNKNOWN_IDS
+                )  # in a small category one new value is enough
                 self.unknown_ids[gap] += FEWEST_UNKNOWN_IDS if is_small else distinct
         return self
 
@@ -69,13 +71,20 @@ def usual_gaps(log: Log, validation_rows: Array) -> Shares:
         size = len(log.vocabularies[name])
         others = -np.bincount(codes, minlength=size)
         for start in range(0, len(log), CHUNK_ROWS):  # a cluster's log is on disk
-            others += np.bincount(log.arrays[f"id:{name}"][start : start + CHUNK_ROWS], minlength=size)
+            others += np.bincount(
+                log.arrays[f"id:{name}"][start : start + CHUNK_ROWS], minlength=size
+            )
         return (others[codes] == 0) & (codes > 0)
 
-    return {gap: float(has_gap.mean()) for gap, has_gap in _gaps(log.take(validation_rows), is_unknown, outcomes=True)}
+    return {
+        gap: float(has_gap.mean())
+        for gap, has_gap in _gaps(log.take(validation_rows), is_unknown, outcomes=True)
+    }
 
 
-def _gaps(rows: Log, is_unknown: Callable[[str, Array], Array], outcomes: bool) -> Iterator[tuple[str, Array]]:
+def _gaps(
+    rows: Log, is_unknown: Callable[[str, Array], Array], outcomes: bool
+) -> Iterator[tuple[str, Array]]:
     """Each kind of gap, and which rows have it."""
     for array, values in rows.arrays.items():
         role, _, name = array.partition(":")

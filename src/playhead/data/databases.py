@@ -37,9 +37,13 @@ class Database:
         if re.match(POSTGRES, text):
             place(text)  # a password may have a # in it
         address, _, selection = text.partition("#")
-        database = cls(place(re.sub(f"^{FILE_SCHEME}", "", address)), selection.strip().rstrip("; \n"))
+        database = cls(
+            place(re.sub(f"^{FILE_SCHEME}", "", address)), selection.strip().rstrip("; \n")
+        )
         if not database.selection:
-            raise InputError(f"name a table or a query after the database, as {database.address}#plays.")
+            raise InputError(
+                f"name a table or a query after the database, as {database.address}#plays."
+            )
         return database
 
     def __str__(self) -> str:
@@ -52,7 +56,11 @@ class Database:
 
     def read(self, choose: Callable[[list[str]], list[str]]) -> tuple[list[str], pa.Table]:
         """The names of all its columns, and those that `choose` picks from them. Nothing can be written."""
-        rows = f"({self.selection}\n) AS chosen" if self.is_query else ".".join(map(_quoted, self.selection.split(".")))
+        rows = (
+            f"({self.selection}\n) AS chosen"
+            if self.is_query
+            else ".".join(map(_quoted, self.selection.split(".")))
+        )
         with self._connected() as query:
             names = query(f"SELECT * FROM {rows} LIMIT 0").column_names
             chosen = ", ".join(map(_quoted, choose(names) or names[:1]))
@@ -77,11 +85,15 @@ def _quoted(name: str) -> str:
 
 
 @contextmanager
-def _reported(source: object, errors: Any, remedy: str = "Check the table or the query.") -> Iterator[None]:
+def _reported(
+    source: object, errors: Any, remedy: str = "Check the table or the query."
+) -> Iterator[None]:
     try:
         yield
     except errors as error:
-        raise InputError(f"{source} cannot be read: {' '.join(str(error).split()).rstrip('.')}. {remedy}") from None
+        raise InputError(
+            f"{source} cannot be read: {' '.join(str(error).split()).rstrip('.')}. {remedy}"
+        ) from None
 
 
 @contextmanager
@@ -90,7 +102,9 @@ def _postgres(url: str) -> Iterator[Query]:
     try:
         from adbc_driver_postgresql import dbapi
     except ImportError:
-        raise InputError(f"{url} needs the postgres extra: pip install 'playhead[postgres]'.") from None
+        raise InputError(
+            f"{url} needs the postgres extra: pip install 'playhead[postgres]'."
+        ) from None
 
     with _reported(url, dbapi.Error, "Check the address, and the password in PGPASSWORD."):
         connection = dbapi.connect(url)
@@ -126,5 +140,8 @@ def _duckdb(path: Path) -> Iterator[Query]:
     import duckdb
 
     settings: dict[str, Any] = {"autoinstall_known_extensions": False}
-    with _reported(path, duckdb.Error), duckdb.connect(path, read_only=True, config=settings) as connection:
+    with (
+        _reported(path, duckdb.Error),
+        duckdb.connect(path, read_only=True, config=settings) as connection,
+    ):
         yield lambda sql: pa.table(connection.sql(sql))

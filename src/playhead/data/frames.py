@@ -18,7 +18,9 @@ class Choice:
 
     def __init__(self, wanted: Collection[str] | None) -> None:
         self.wanted = None if wanted is None else {loose(name) for name in wanted}
-        self._holders = {name[:end] for name in self.wanted or () for end, mark in enumerate(name) if mark == "."}
+        self._holders = {
+            name[:end] for name in self.wanted or () for end, mark in enumerate(name) if mark == "."
+        }
 
     def columns(self, names: list[str]) -> list[str]:
         """A wanted `properties.price` may lie within `properties`. A name that stands twice cannot be read."""
@@ -54,21 +56,35 @@ def read_frame(frame: Any, what: str, choose: Choice) -> Table:
         return _read_polars(frame, what, choose)
     if is_frame(frame):
         arrow = frame if isinstance(frame, pa.Table) else pa.table(frame)
-        return table_of(what, arrow.column_names, arrow.select(choose.columns(arrow.column_names)), choose)
+        return table_of(
+            what, arrow.column_names, arrow.select(choose.columns(arrow.column_names)), choose
+        )
     if isinstance(frame, Mapping) and frame and all(map(_is_column, frame.values())):
         if len({len(column) for column in frame.values()}) > 1:
             raise InputError(f"{what} has columns of different lengths.")
         return _of_columns(what, list(frame), frame, choose)
     rows = [frame] if isinstance(frame, Mapping) else frame
     if not (isinstance(rows, list) and all(isinstance(row, Mapping) for row in rows)):
-        raise InputError(f"{what} should be a path, a DataFrame, a row as a dict, or a list of such rows.")
+        raise InputError(
+            f"{what} should be a path, a DataFrame, a row as a dict, or a list of such rows."
+        )
     rows = list(map(_flat_row, rows))
     names = list({name: None for row in rows for name in row})
-    return _of_columns(what, names, {name: [row.get(name) for row in rows] for name in choose.columns(names)}, choose)
+    return _of_columns(
+        what,
+        names,
+        {name: [row.get(name) for row in rows] for name in choose.columns(names)},
+        choose,
+    )
 
 
 def _of_columns(what: str, names: list[str], columns: Mapping[str, Any], choose: Choice) -> Table:
-    return table_of(what, names, pa.table({name: as_arrow(columns[name]) for name in choose.columns(names)}), choose)
+    return table_of(
+        what,
+        names,
+        pa.table({name: as_arrow(columns[name]) for name in choose.columns(names)}),
+        choose,
+    )
 
 
 def _read_pandas(frame: pd.DataFrame, what: str, choose: Choice) -> Table:
@@ -90,10 +106,15 @@ def _read_polars(frame: Any, what: str, choose: Choice) -> Table:
     names = schema.names()
     chosen = choose.columns(names)
     columns = [polars.nth(names.index(name)) for name in chosen]
-    columns = [c.cast(str) if "128" in str(schema[name]) else c for c, name in zip(columns, chosen, strict=True)]
+    columns = [
+        c.cast(str) if "128" in str(schema[name]) else c
+        for c, name in zip(columns, chosen, strict=True)
+    ]
     computed = frame.lazy().select(columns).collect()
     arrays = {
-        column.name: as_arrow(column.to_list()) if column.dtype == polars.Object else column.to_arrow()
+        column.name: as_arrow(column.to_list())
+        if column.dtype == polars.Object
+        else column.to_arrow()
         for column in computed.iter_columns()
     }
     return table_of(what, names, pa.table(arrays), choose)

@@ -39,7 +39,9 @@ def distinct(values: pa.Array) -> tuple[Array, pa.Array]:
     if pa.types.is_signed_integer(values.type) and len(values) > 10_000 and not values.null_count:
         integers = values.to_numpy()
         if (span := int(integers.max()) - (low := int(integers.min())) + 1) <= 2 * len(values):
-            places, found = _number_in_range(integers, low, np.zeros(span, np.int32), np.empty(len(values), np.int32))
+            places, found = _number_in_range(
+                integers, low, np.zeros(span, np.int32), np.empty(len(values), np.int32)
+            )
             return places, pa.array(found + low)
     encoded = pc.dictionary_encode(values, null_encoding="encode")
     return encoded.indices.to_numpy(), encoded.dictionary
@@ -81,21 +83,32 @@ def as_text(values: pa.Array) -> pa.Array:
         numbers = values.cast(pa.float64()).to_numpy(zero_copy_only=False)
         whole = (numbers == np.floor(numbers)) & (np.abs(numbers) < 2.0**63)
         integers = pa.array(np.where(whole, numbers, 0).astype(np.int64)).cast(pa.string())
-        return pc.if_else(np.isnan(numbers), NO_TEXT, pc.if_else(whole, integers, values.cast(pa.string())))
+        return pc.if_else(
+            np.isnan(numbers), NO_TEXT, pc.if_else(whole, integers, values.cast(pa.string()))
+        )
     if values.nbytes > MOST_TEXT and is_text(values.type):
-        raise TooMuchText("a column has over 2 GiB of different texts, the limit for ids. Shorten them, or hash them.")
+        raise TooMuchText(
+            "a column has over 2 GiB of different texts, the limit for ids. Shorten them, or hash them."
+        )
     text = pc.utf8_trim_whitespace(normalised(values.cast(pa.string()), "NFC"))
     if pc.any(pc.match_substring(text, ".0")).as_py():
         text = pc.replace_substring_regex(text, r"^(0|-?[1-9]\d*)\.0+$", r"\1")
     is_boolean = pc.is_in(text, pa.array(["True", "TRUE", "False", "FALSE"]))
-    return pc.if_else(pc.equal(text, ""), NO_TEXT, pc.if_else(is_boolean, pc.ascii_lower(text), text))
+    return pc.if_else(
+        pc.equal(text, ""), NO_TEXT, pc.if_else(is_boolean, pc.ascii_lower(text), text)
+    )
 
 
 def normalised(texts: pa.Array, form: Literal["NFC", "NFKC"]) -> pa.Array:
     """With one encoding for what looks the same: accents, and spaces that do not break."""
     if pc.all(pc.string_is_ascii(texts)).as_py() is not False:
         return texts
-    return pa.array([text and unicodedata.normalize(form, text).replace("\xa0", " ") for text in texts.to_pylist()])
+    return pa.array(
+        [
+            text and unicodedata.normalize(form, text).replace("\xa0", " ")
+            for text in texts.to_pylist()
+        ]
+    )
 
 
 def spell_rows(columns: Sequence[pa.Array], strict: bool = False) -> tuple[Array, pa.Array]:
@@ -107,7 +120,9 @@ def spell_rows(columns: Sequence[pa.Array], strict: bool = False) -> tuple[Array
         places, pairs = distinct(pa.array(places.astype(np.int64) * len(more) + more_places))
         left, right = np.divmod(pairs.to_numpy(), max(len(more), 1))
         gaps = "emit_null" if strict else "replace"
-        labels = pc.binary_join_element_wise(labels.take(left), more.take(right), "\x1f", null_handling=gaps)
+        labels = pc.binary_join_element_wise(
+            labels.take(left), more.take(right), "\x1f", null_handling=gaps
+        )
     return places, labels
 
 
@@ -116,15 +131,19 @@ class Vocabulary:
 
     def __init__(self, labels: pa.Array, known: int) -> None:
         """Codes below `known` were in the training file. Later rows add codes above it."""
-        self._labels, self.known = labels, known
+        self._labels = labels
+        self.known = known
 
     @classmethod
     def of(cls, places: Array, labels: pa.Array) -> tuple[Array, Self]:
         """The codes of the cells, and the vocabulary of their labels."""
         known = np.flatnonzero(labels.is_valid().to_numpy(zero_copy_only=False))
         order = known[_in_order(labels.drop_null())]
-        ordered, codes = labels.take(order), np.zeros(len(labels), np.int32)
-        is_new = np.append(True, pc.not_equal(ordered[1:], ordered[:-1]).to_numpy(zero_copy_only=False))[: len(order)]
+        ordered = labels.take(order)
+        codes = np.zeros(len(labels), np.int32)
+        is_new = np.append(
+            True, pc.not_equal(ordered[1:], ordered[:-1]).to_numpy(zero_copy_only=False)
+        )[: len(order)]
         codes[order] = np.cumsum(is_new)
         found = pa.concat_arrays([pa.nulls(1, pa.string()), ordered.filter(is_new)])
         return gather(codes, places), cls(found, len(found))
@@ -164,12 +183,15 @@ class Vocabulary:
 
     def has_tags_at_spaces(self) -> bool:
         """Whether nothing but spaces could separate the tags in these ids."""
-        return not pc.any(pc.match_substring_regex(self.labels[: self.known or None], r"[,;|]|^\[")).as_py()
+        return not pc.any(
+            pc.match_substring_regex(self.labels[: self.known or None], r"[,;|]|^\[")
+        ).as_py()
 
     def tags(self, codes: Array, at_spaces: bool = False) -> list[list[str]]:
         """Ids as lists of tags: `a|b`, `a, b`, `a;b` or `['a', 'b']`; or `at_spaces`, `a b`."""
         lists = (
-            re.split(r"[,;|\s]" if at_spaces else "[,;|]", (text or "").strip("[]{}()")) for text in self.texts(codes)
+            re.split(r"[,;|\s]" if at_spaces else "[,;|]", (text or "").strip("[]{}()"))
+            for text in self.texts(codes)
         )
         return [sorted({tag for part in parts if (tag := part.strip(" '\""))}) for parts in lists]
 
@@ -179,7 +201,8 @@ class OpenVocabulary(Vocabulary):
 
     def __init__(self, vocabulary: Vocabulary) -> None:
         super().__init__(vocabulary.labels, vocabulary.known)
-        self._texts, self.hashes = vocabulary.labels.to_pylist(), vocabulary.hashes
+        self._texts = vocabulary.labels.to_pylist()
+        self.hashes = vocabulary.hashes
         self._codes = {text: code for code, text in reversed(list(enumerate(self._texts)))}
 
     @property
@@ -211,7 +234,9 @@ class OpenVocabulary(Vocabulary):
 
 def _in_order(texts: pa.Array) -> Array:
     """Numbers by their value, then texts by their bytes. The first 16 of those mostly settle it."""
-    numbers = pc.if_else(pc.match_substring_regex(texts, r"^-?\d+(\.\d+)?$"), texts, NO_TEXT).cast(pa.float64())
+    numbers = pc.if_else(pc.match_substring_regex(texts, r"^-?\d+(\.\d+)?$"), texts, NO_TEXT).cast(
+        pa.float64()
+    )
     keys = [float_order(numbers.fill_null(np.nan).to_numpy() + 0.0), *_heads(*_bytes_of(texts))]
     order = sort_rows(*keys)
     if np.all([np.diff(gather(key, order)) == 0 for key in keys], axis=0).any():

@@ -32,11 +32,23 @@ class Side:
         return self.__dict__ | {"table": replace(self.table, lines=None)}
 
     @classmethod
-    def read(cls, data: Data, number: int, wanted: Collection[str] | None, source: object = None) -> Self:
+    def read(
+        cls, data: Data, number: int, wanted: Collection[str] | None, source: object = None
+    ) -> Self:
         join = data.joins[number]
         if wanted is not None:
-            wanted = {*wanted, *(name.partition(".")[2] for name in wanted), *join.by.values(), join.as_of or ""}
-        table = read_table(join.file if source is None else source, wanted, f"the frame of data.joins[{number}]", join)
+            wanted = {
+                *wanted,
+                *(name.partition(".")[2] for name in wanted),
+                *join.by.values(),
+                join.as_of or "",
+            }
+        table = read_table(
+            join.file if source is None else source,
+            wanted,
+            f"the frame of data.joins[{number}]",
+            join,
+        )
         side = cls(join, number, table, data.formats.get(join.as_of or ""))
         side._warn_of_conflicts()
         return side
@@ -61,20 +73,29 @@ class Side:
     @cached_property
     def keys(self) -> Vocabulary:
         """Each row's key. A key's code is its first row."""
-        places, labels = spell_rows([self.table.cells(c, self.path).values for c in self.join.by.values()], strict=True)
+        places, labels = spell_rows(
+            [self.table.cells(c, self.path).values for c in self.join.by.values()], strict=True
+        )
         return Vocabulary(labels.take(places), 0)
 
     def _first_rows(self, keys: pa.Array) -> Array:
         rows = self.keys.lookup(keys)
-        return np.where((rows < 0) | keys.is_null().to_numpy(zero_copy_only=False), np.int32(len(self.table)), rows)
+        return np.where(
+            (rows < 0) | keys.is_null().to_numpy(zero_copy_only=False),
+            np.int32(len(self.table)),
+            rows,
+        )
 
     @cached_property
     def _versions(self) -> tuple[Array, Array]:
         """The distinct dates, and each row's key and date as one number that sorts by both."""
-        dates, ranks = np.zeros(1, np.int64), 0
+        dates = np.zeros(1, np.int64)
+        ranks = 0
         if self.join.as_of:
             cells = self.table.cells(self.join.as_of, f"data.joins[{self.number}].as_of")
-            dates, ranks = np.unique(to_time(cells, self.date_format or find_format(cells)), return_inverse=True)  # type: ignore[assignment]
+            dates, ranks = np.unique(
+                to_time(cells, self.date_format or find_format(cells)), return_inverse=True
+            )  # type: ignore[assignment]
         return dates, self._first_rows(self.keys.labels).astype(np.int64) * (len(dates) + 1) + ranks
 
     @cached_property
@@ -88,26 +109,32 @@ class Side:
         first = gather(self._first_rows(labels), places)
         if times is None or not len(self.table):
             return first
-        dates, (versions, rows) = self._versions[0], self._index
+        dates = self._versions[0]
+        (versions, rows) = self._index
         start = first.astype(np.int64) * (len(dates) + 1)
         before = np.searchsorted(versions, start + np.searchsorted(dates, times)) - 1
         found = (before >= 0) & (versions[before] >= start) & (first < len(self.table))
         return np.where(found, rows[before], len(self.table)).astype(np.int32)
 
     def _warn_of_conflicts(self) -> None:
-        (versions, rows), own = self._index, self._versions[1]
+        (versions, rows) = self._index
+        own = self._versions[1]
         first = rows[np.searchsorted(versions, own)]
         repeats = np.flatnonzero(
-            (first < np.arange(len(first))) & self.keys.labels.is_valid().to_numpy(zero_copy_only=False)
+            (first < np.arange(len(first)))
+            & self.keys.labels.is_valid().to_numpy(zero_copy_only=False)
         )
         for name in self.table.arrow.column_names if len(repeats) else ():
             cells = self.table.cells(name)
             places, labels = spell_rows([cells.values])
             spelt = labels.fill_null("").take(places)
-            differs = pc.not_equal(spelt.take(repeats), spelt.take(first[repeats])).to_numpy(zero_copy_only=False)
+            differs = pc.not_equal(spelt.take(repeats), spelt.take(first[repeats])).to_numpy(
+                zero_copy_only=False
+            )
             if differs.any():
                 row = int(repeats[differs.argmax()])
-                key, kept = self.keys.names(np.array([row]))[0], spelt[int(first[row])].as_py()
+                key = self.keys.names(np.array([row]))[0]
+                kept = spelt[int(first[row])].as_py()
                 problem = f"but an earlier row with the duplicate key {key} has {kept!r}. The first row is used."
                 logger.warning("%s", cells.error(row, problem))
                 return

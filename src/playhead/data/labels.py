@@ -43,7 +43,9 @@ class LabelSummary(NamedTuple):
     @classmethod
     def of_parts(cls, parts: Sequence[Self]) -> Self:
         sums = cls._make(map(sum, zip(*parts, strict=True)))
-        return sums._replace(least=min(part.least for part in parts), greatest=max(part.greatest for part in parts))
+        return sums._replace(
+            least=min(part.least for part in parts), greatest=max(part.greatest for part in parts)
+        )
 
     @property
     def mean(self) -> float:

@@ -32,7 +32,11 @@ class Facts:
 
     def role(self, column: str, role: str) -> str:
         """The role that a column is read in: `plain` follows the column's type."""
-        return {"text": "id", "date": "date"}.get(self.types[column], "number") if role == "plain" else role
+        return (
+            {"text": "id", "date": "date"}.get(self.types[column], "number")
+            if role == "plain"
+            else role
+        )
 
 
 @dataclass(frozen=True)
@@ -91,12 +95,20 @@ class Log:
     @property
     def event_arrays(self) -> list[str]:
         """Those that say who did what, when."""
-        return [name for name in ("time", f"id:{self.data.user_column}", f"id:{self.data.item}") if name in self.arrays]
+        return [
+            name
+            for name in ("time", f"id:{self.data.user_column}", f"id:{self.data.item}")
+            if name in self.arrays
+        ]
 
     @property
     def answer_arrays(self) -> list[str]:
         """Those that are known only after the event."""
-        return [name for name in self.arrays if name in ("target", "weight") or name.partition(":")[2] in self.outcomes]
+        return [
+            name
+            for name in self.arrays
+            if name in ("target", "weight") or name.partition(":")[2] in self.outcomes
+        ]
 
     @property
     def is_classification(self) -> bool:
@@ -163,7 +175,12 @@ class Log:
 
     def followed_by(self, later: Self) -> Self:
         """Both logs' rows. `later` must have been read with this log's vocabularies."""
-        return replace(later, arrays={name: np.concatenate([a, later.arrays[name]]) for name, a in self.arrays.items()})
+        return replace(
+            later,
+            arrays={
+                name: np.concatenate([a, later.arrays[name]]) for name, a in self.arrays.items()
+            },
+        )
 
     def event_hashes(self) -> Array:
         """A hash of each row's user, item and time. No label and no choice of features changes it."""
@@ -189,7 +206,9 @@ class Log:
             numbers = np.zeros(len(self), np.uint64)
         elif self.data.item:
             items = self.ids(self.data.item).codes
-            numbers = numbers_within_pair(self.users.codes, items, lambda rows: self.take(rows).known_hashes())
+            numbers = numbers_within_pair(
+                self.users.codes, items, lambda rows: self.take(rows).known_hashes()
+            )
         else:
             numbers = numbers_within(self.users.codes, self.known_hashes())
         mix_into(hashes, numbers, np.uint64(0))

@@ -44,14 +44,19 @@ def has_fine_times(log: Log) -> bool:
     if len(np.unique(sample % UNITS["d"])) <= 2:
         return False
     start = np.quantile(sample, max(0, 1 - LATEST_ROWS / len(log)), method="lower")
-    return _share_alike_by_chance(log.take(rows_where((log.when >= start) & log.is_labelled))) <= MOST_ALIKE
+    return (
+        _share_alike_by_chance(log.take(rows_where((log.when >= start) & log.is_labelled)))
+        <= MOST_ALIKE
+    )
 
 
 def _share_alike_by_chance(rows: Log) -> float:
     """How many rows equal another without being its retry, estimated from those among them with another label."""
     contents = rows.known_hashes()
     order = sort_rows(contents)
-    conflicts = np.count_nonzero((np.diff(contents[order]) == 0) & (np.diff(rows.target[order]) != 0))
+    conflicts = np.count_nonzero(
+        (np.diff(contents[order]) == 0) & (np.diff(rows.target[order]) != 0)
+    )
     if conflicts < FEWEST_CONFLICTS:
         return 0.0
     chance_of_another_label = chance_of_differing(np.unique(rows.target, return_counts=True)[1])
@@ -69,7 +74,9 @@ def as_stretch_of(history: Log, rows: Log) -> Merged | None:
         starts = starts[held[starts + offset] == sought[offset]]
     for start in starts:
         places = start + np.arange(len(rows))
-        if (held[places] == sought).all() and not (np.abs(history.target[places] - rows.target) > 0).any():
+        if (held[places] == sought).all() and not (
+            np.abs(history.target[places] - rows.target) > 0
+        ).any():
             log = history.followed_by(rows.take(places[:0]))
             is_changed = _fill(log, rows, places)
             return Merged(log, places, np.zeros(len(rows), bool), rows_where(is_changed))
@@ -97,7 +104,9 @@ def merge(history: Log, rows: Log, source: str, by_content: bool) -> Merged:
         return Merged(log, originals, is_new, repeats)
     is_changed = _fill(log, rows.take(repeats), originals[repeats])
     kept = np.concatenate([np.arange(size), originals[is_new]])
-    return Merged(log.take(kept), np.searchsorted(kept, originals), is_new, rows_where(is_changed[:size]))
+    return Merged(
+        log.take(kept), np.searchsorted(kept, originals), is_new, rows_where(is_changed[:size])
+    )
 
 
 def originals_by_id(history: Log, rows: Log) -> Array:
@@ -107,7 +116,9 @@ def originals_by_id(history: Log, rows: Log) -> Array:
     if not ids.any():
         return own
     near = rows_where(np.isin(history.row_ids, ids[ids > 0]))
-    _, first, groups = np.unique(np.concatenate([history.row_ids[near], ids]), return_index=True, return_inverse=True)
+    _, first, groups = np.unique(
+        np.concatenate([history.row_ids[near], ids]), return_index=True, return_inverse=True
+    )
     originals = np.concatenate([near, own])[first[groups[len(near) :]]]
     return np.where(ids > 0, originals, own)
 
@@ -139,7 +150,9 @@ def _require_same_events(log: Log, originals: Array, source: str) -> None:
         differs = values[originals] != values[len(log) - len(originals) :]
         if differs.any():
             problem = f"its id belongs to an earlier row with another {name.removeprefix('id:')}"
-            raise InputError(f"{source}, row {differs.argmax() + 1}: {problem}. Give each event its own id.")
+            raise InputError(
+                f"{source}, row {differs.argmax() + 1}: {problem}. Give each event its own id."
+            )
 
 
 def _originals_by_content(log: Log, originals: Array) -> Array:
@@ -150,7 +163,9 @@ def _originals_by_content(log: Log, originals: Array) -> Array:
     numbers = np.concatenate([near, own[originals == own]])
     candidates = log.take(numbers)
     contents = candidates.known_hashes()
-    answers = np.column_stack([candidates.arrays[name] for name in log.answer_arrays]).astype(np.float64)
+    answers = np.column_stack([candidates.arrays[name] for name in log.answer_arrays]).astype(
+        np.float64
+    )
     matches = _match(sort_rows(contents), contents, answers, candidates.row_ids.copy(), len(near))
     moved = np.arange(len(log))
     moved[numbers] = numbers[matches]
@@ -173,7 +188,9 @@ def _match(order: Array, contents: Array, answers: Array, ids: Array, first_give
         for earlier in order[start:end]:
             agrees = matches[earlier] == earlier and not (ids[row] and ids[earlier])
             for column in range(answers.shape[1]):
-                agrees = agrees and not abs(answers[row, column] - answers[earlier, column]) > 0  # a blank agrees
+                agrees = (
+                    agrees and not abs(answers[row, column] - answers[earlier, column]) > 0
+                )  # a blank agrees
             if agrees:
                 matches[row] = earlier
                 ids[earlier] |= ids[row]

@@ -10,8 +10,8 @@ import pyarrow.compute as pc
 from playhead.base.arrays import Array, gather
 from playhead.base.errors import InputError
 from playhead.data.arrow import is_text
-from playhead.data.ids import NO_TEXT, distinct, normalised, spell
-from playhead.data.tables import Cells
+from playhead.data.ids import NO_TEXT, distinct, normalised, spell, spell_rows
+from playhead.data.tables import Cells, Table
 
 MISSING = ["", "na", "n/a", "#n/a", "nan", "null", "none", "<na>", "nat", "\\n", "-", "?", "."]
 WORDS = {"true": 1, "yes": 1, "t": 1, "y": 1, "false": 0, "no": 0, "f": 0, "n": 0}
@@ -44,17 +44,25 @@ def parse(values: pa.Array, decimal: str | None = None) -> tuple[Array, Array]:
             values[:FIRST_CELLS].cast(
                 pa.float64(), safe=False
             )  # Arrow is slow to fail: it words an error for each cell
-            return values.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False), np.zeros(len(values), bool)
+            return values.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False), np.zeros(
+                len(values), bool
+            )
     places, text = distinct(values)
     text = pc.utf8_lower(tidy(normalised(text.cast(pa.string()), "NFKC")))
     if pc.any(pc.match_substring_regex(text, r"^[+-]?\d*[ ',.]")).as_py():
         text = _without_groups(text, decimal)
-    words = pa.array(list(WORDS.values()), pa.float64()).take(pc.index_in(text, pa.array(list(WORDS))))
-    numbers = pc.coalesce(pc.if_else(pc.match_substring_regex(text, NUMBER), text, NO_TEXT).cast(pa.float64()), words)
+    words = pa.array(list(WORDS.values()), pa.float64()).take(
+        pc.index_in(text, pa.array(list(WORDS)))
+    )
+    numbers = pc.coalesce(
+        pc.if_else(pc.match_substring_regex(text, NUMBER), text, NO_TEXT).cast(pa.float64()), words
+    )
     if pc.any(pc.match_substring(text, ":")).as_py():
         numbers = pc.coalesce(numbers, _seconds(text))
     bad = pc.and_(numbers.is_null(), text.is_valid())
-    return gather(numbers.to_numpy(zero_copy_only=False), places), gather(bad.to_numpy(zero_copy_only=False), places)
+    return gather(numbers.to_numpy(zero_copy_only=False), places), gather(
+        bad.to_numpy(zero_copy_only=False), places
+    )
 
 
 def _seconds(text: pa.Array) -> pa.Array:
@@ -63,7 +71,11 @@ def _seconds(text: pa.Array) -> pa.Array:
 
     def number(name: str) -> Array:
         digits = pc.struct_field(parts, name)
-        return pc.if_else(pc.equal(digits, ""), "0", digits).cast(pa.float64()).to_numpy(zero_copy_only=False)
+        return (
+            pc.if_else(pc.equal(digits, ""), "0", digits)
+            .cast(pa.float64())
+            .to_numpy(zero_copy_only=False)
+        )
 
     sign = np.where(pc.equal(pc.struct_field(parts, "minus"), "-").fill_null(False), -1, 1)
     seconds = 86_400 * number("days") + sign * (3600 * number("h") + 60 * number("m") + number("s"))
@@ -72,13 +84,25 @@ def _seconds(text: pa.Array) -> pa.Array:
 
 def _without_groups(text: pa.Array, decimal: str | None) -> pa.Array:
     """With a point for the decimal mark, and no marks between thousands."""
-    for group, mark in (("[ ']", r"([.,]\d+)?"), (",", r"\.\d+"), (r"\.", r",\d+")):  # groups that can be nothing else
+    for group, mark in (
+        ("[ ']", r"([.,]\d+)?"),
+        (",", r"\.\d+"),
+        (r"\.", r",\d+"),
+    ):  # groups that can be nothing else
         grouped = pc.match_substring_regex(text, rf"^[+-]?[1-9]\d{{0,2}}({group}\d{{3}})+{mark}$")
-        text = pc.if_else(grouped, pc.replace_substring(pc.replace_substring_regex(text, group, ""), ",", "."), text)
+        text = pc.if_else(
+            grouped,
+            pc.replace_substring(pc.replace_substring_regex(text, group, ""), ",", "."),
+            text,
+        )
     if decimal:
         group = "," if decimal == "." else "."
-        grouped = pc.match_substring_regex(text, rf"^[+-]?[1-9]\d{{0,2}}(\{group}\d{{3}})+(\{decimal}\d*)?$")
-        return pc.replace_substring(pc.if_else(grouped, pc.replace_substring(text, group, ""), text), decimal, ".")
+        grouped = pc.match_substring_regex(
+            text, rf"^[+-]?[1-9]\d{{0,2}}(\{group}\d{{3}})+(\{decimal}\d*)?$"
+        )
+        return pc.replace_substring(
+            pc.if_else(grouped, pc.replace_substring(text, group, ""), text), decimal, "."
+        )
     # A comma is a decimal mark wherever it could not be a group of thousands.
     text = pc.replace_substring_regex(text, r"^([+-]?\d+),(\d{1,2}|\d{4,})$", r"\1.\2")
     return pc.replace_substring_regex(text, r"^([+-]?(?:0|\d{4,})),(\d{3})$", r"\1.\2")
@@ -112,17 +136,28 @@ def type_of(cells: Cells, decimal: str | None = None) -> Type:
         is_stray |= bad.sum() <= len(filled) and (filled != np.floor(filled)).any()
         has_unit = _all_match(texts, r"#[A-Z/0]+[!?]|-?[$€£¥]\s?-?[\d.,]+|-?[\d.,]+\s?[$€£¥%]")
         return "dirty" if is_stray or has_unit else "text"
-    if is_text(cells.values.type) and pc.any(pc.match_substring_regex(cells.values, r"^0\d+$")).as_py():
+    if (
+        is_text(cells.values.type)
+        and pc.any(pc.match_substring_regex(cells.values, r"^0\d+$")).as_py()
+    ):
         return "text"
-    return "integer" if (filled == np.floor(filled)).all() and (np.abs(filled) < 2.0**63).all() else "number"
+    return (
+        "integer"
+        if (filled == np.floor(filled)).all() and (np.abs(filled) < 2.0**63).all()
+        else "number"
+    )
 
 
 def _all_match(texts: pa.Array, pattern: str) -> bool:
     some = (texts[:FIRST_CELLS], texts)
-    return all(pc.all(pc.match_substring_regex(part, rf"^\s*{pattern}\s*$")).as_py() for part in some)
+    return all(
+        pc.all(pc.match_substring_regex(part, rf"^\s*{pattern}\s*$")).as_py() for part in some
+    )
 
 
-def find_classes(cells: Cells, task: str | None, positive: str | None, decimal: str | None) -> list[str] | None:
+def find_classes(
+    cells: Cells, task: str | None, positive: str | None, decimal: str | None
+) -> list[str] | None:
     """The target's negative and positive value, spelt as ids, or None for a regression."""
     if task == "regression":
         return None
@@ -133,7 +168,9 @@ def find_classes(cells: Cells, task: str | None, positive: str | None, decimal: 
     if positive is not None:
         positive = _spell_labels(pa.array([positive]), decimal)[0].as_py()
         if positive not in values or len(values) != 2:
-            raise InputError(f"data.positive: must be one of the target's two values, but it has {values[:5]}.")
+            raise InputError(
+                f"data.positive: must be one of the target's two values, but it has {values[:5]}."
+            )
         return sorted(values, key=lambda value: value == positive)
     if set(values) <= {"0", "1"}:
         return ["0", "1"]
@@ -143,7 +180,9 @@ def find_classes(cells: Cells, task: str | None, positive: str | None, decimal: 
         raise InputError(f"data.positive: say which of {values[0]!r} and {values[1]!r} to predict.")
     if task:
         to_numbers(cells, decimal)
-        raise InputError(f"data.task: classification needs a target with two values; {cells.name} has {len(values)}.")
+        raise InputError(
+            f"data.task: classification needs a target with two values; {cells.name} has {len(values)}."
+        )
     return None
 
 
@@ -166,10 +205,18 @@ def to_labels(cells: Cells, classes: list[str] | None, decimal: str | None = Non
     labels = pc.index_in(spelt, pa.array(classes))
     bad = gather(pc.and_(labels.is_null(), spelt.is_valid()).to_numpy(zero_copy_only=False), places)
     if bad.any():
-        raise cells.error(int(bad.argmax()), f"which is neither {classes[0]} nor {classes[1]}. Mend the cell.")
+        raise cells.error(
+            int(bad.argmax()), f"which is neither {classes[0]} nor {classes[1]}. Mend the cell."
+        )
     return gather(labels.cast(pa.float32()).to_numpy(zero_copy_only=False), places)
 
 
 def _spell_labels(values: pa.Array, decimal: str | None) -> pa.Array:
     numbers, bad = parse(values, decimal)
     return pc.if_else(bad, spell(values), spell(pa.array(numbers)))
+
+
+def is_filled(table: Table, name: str) -> bool:
+    """Whether a column has a cell that is not blank."""
+    labels = spell_rows([table.cells(name).values])[1]
+    return tidy(labels).null_count < len(labels)

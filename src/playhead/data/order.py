@@ -12,7 +12,9 @@ FEWEST_CHANGES = 10
 def comes_in_runs(codes: Array) -> bool:
     """Whether rows with equal codes lie together, as they do in a file that is sorted by them."""
     distinct = np.count_nonzero(np.bincount(codes))
-    return bool(1 < distinct <= len(codes) / 2 and np.count_nonzero(np.diff(codes)) < 1.1 * distinct)
+    return bool(
+        1 < distinct <= len(codes) / 2 and np.count_nonzero(np.diff(codes)) < 1.1 * distinct
+    )
 
 
 def is_sorted(values: Array, groups: Array | None = None) -> bool:
@@ -36,4 +38,8 @@ def is_sorted_by_label(labels: Array, columns: Iterable[Array]) -> bool:
     by_chance = len(labels) * chance_of_differing(np.unique(labels, return_counts=True)[1])
     changes = int(np.count_nonzero(np.diff(labels)))
     is_in_blocks = by_chance > 2 * FEWEST_CHANGES and changes < 0.02 * by_chance
-    return is_in_blocks or is_sorted(labels) or any(is_sorted(labels, codes[known]) for codes in columns)
+    return (
+        is_in_blocks
+        or is_sorted(labels)
+        or any(is_sorted(labels, codes[known]) for codes in columns)
+    )

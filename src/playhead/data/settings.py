@@ -62,7 +62,9 @@ def _encoding(name: str) -> str:
     try:
         codecs.lookup(name)
     except LookupError:
-        raise ValueError(f"{name!r} is no encoding. Name one like utf-8, cp1251 or shift_jis.") from None
+        raise ValueError(
+            f"{name!r} is no encoding. Name one like utf-8, cp1251 or shift_jis."
+        ) from None
     return name
 
 
@@ -70,7 +72,9 @@ def _pairs(given: Any) -> Any:
     return given if isinstance(given, dict) else {str(name): name for name in as_list(given)}
 
 
-Source = Annotated[Any, BeforeValidator(_source), PlainSerializer(lambda s: FRAME if is_frame(s) else str(s))]
+Source = Annotated[
+    Any, BeforeValidator(_source), PlainSerializer(lambda s: FRAME if is_frame(s) else str(s))
+]
 Role = Literal["id", "number", "date", "plain"]
 """What a column is read as. A `plain` column is numbers if the training file says so, and ids otherwise."""
 
@@ -147,17 +151,26 @@ class Data(TextFile):
     @model_validator(mode="after")
     def _check_roles(self) -> Self:
         if self.target == self.id:
-            raise wrong("id", "is the target. Name the column that identifies a row, or leave it out.")
+            raise wrong(
+                "id", "is the target. Name the column that identifies a row, or leave it out."
+            )
         for number, join in enumerate(self.joins):
             if join.as_of and not self.time:
-                raise wrong(f"joins[{number}].as_of", "needs the log's own times. Name their column in data.time.")
+                raise wrong(
+                    f"joins[{number}].as_of",
+                    "needs the log's own times. Name their column in data.time.",
+                )
         return self
 
     @property
     def headers(self) -> list[tuple[str, ...]]:
         """The names that a file without a header may have: all, or those that are known beforehand."""
         dropped = [(), (self.target,), (self.target, self.weight, *self.outcomes)]
-        return [tuple(name for name in self.columns if name not in names) for names in dropped if self.columns]
+        return [
+            tuple(name for name in self.columns if name not in names)
+            for names in dropped
+            if self.columns
+        ]
 
     @property
     def has_users(self) -> bool:
@@ -170,13 +183,21 @@ class Data(TextFile):
 
     @property
     def sources(self) -> list[Any]:
-        return [source for source in (self.train, self.test, *(join.file for join in self.joins)) if source is not None]
+        return [
+            source
+            for source in (self.train, self.test, *(join.file for join in self.joins))
+            if source is not None
+        ]
 
     def located(self, folder: Place) -> Self:
         """With relative paths taken from `folder`."""
 
         def locate(source: Any) -> Any:
-            return moved(source, lambda path: path if path.is_absolute() else folder / path.as_posix())
+            return moved(
+                source, lambda path: path if path.is_absolute() else folder / path.as_posix()
+            )
 
         joins = tuple(join.model_copy(update={"file": locate(join.file)}) for join in self.joins)
-        return self.model_copy(update={"train": locate(self.train), "test": locate(self.test), "joins": joins})
+        return self.model_copy(
+            update={"train": locate(self.train), "test": locate(self.test), "joins": joins}
+        )

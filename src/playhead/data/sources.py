@@ -48,7 +48,10 @@ class Batch:
 
 
 def read_table(
-    source: Any, wanted: Collection[str] | None = None, what: str = "the frame", form: TextFile | None = None
+    source: Any,
+    wanted: Collection[str] | None = None,
+    what: str = "the frame",
+    form: TextFile | None = None,
 ) -> Table:
     """`wanted` limits the columns, `what` is how messages call a frame, and `form` says how text is written."""
     source = as_source(source)
@@ -58,7 +61,10 @@ def read_table(
         return source
     if isinstance(source, Batch):
         whole = source.whole
-        parts = [_read_part(part, str(part), whole, choose, form, own) for part, own in source.parts.items()]
+        parts = [
+            _read_part(part, str(part), whole, choose, form, own)
+            for part, own in source.parts.items()
+        ]
         return stacked(str(whole), parts)
     if isinstance(source, Database):
         names, arrow = source.read(choose.columns)
@@ -69,18 +75,25 @@ def read_table(
         return _read_path(path, str(source), choose, form)
 
 
-def _read_path(path: Path, shown: str, choose: Choice, form: TextFile, groups: Sequence[int] = ()) -> Table:
+def _read_path(
+    path: Path, shown: str, choose: Choice, form: TextFile, groups: Sequence[int] = ()
+) -> Table:
     def is_a(suffixes: str) -> bool:
         return bool(re.search(suffixes, path.name.lower()))
 
     if not path.is_file() and (parts := files_of(path)):
         names = [str(part).replace(str(path), shown) for part in parts]
-        return stacked(shown, [_read_part(p, name, path, choose, form) for p, name in zip(parts, names, strict=True)])
+        return stacked(
+            shown,
+            [_read_part(p, name, path, choose, form) for p, name in zip(parts, names, strict=True)],
+        )
     require_file(path)
     try:
         if is_a(ARCHIVES):
             with tempfile.TemporaryDirectory() as folder:
-                shutil.unpack_archive(path, folder, **({} if is_a(r"\.zip$") else {"filter": "data"}))  # type: ignore[arg-type]
+                shutil.unpack_archive(
+                    path, folder, **({} if is_a(r"\.zip$") else {"filter": "data"})
+                )  # type: ignore[arg-type]
                 if not files_of(Path(folder)):
                     raise InputError(f"{shown} holds no table.")
                 return _read_path(Path(folder), shown, choose, form)
@@ -91,15 +104,29 @@ def _read_path(path: Path, shown: str, choose: Choice, form: TextFile, groups: S
         if is_a(r"\.(xlsx|xlsm|xls|ods)$"):
             text = sheet_as_csv(path, shown, form.sheet)
             return _read_text(
-                lambda: text, shown, choose, form.model_copy(update={"separator": ",", "quote": "double"})
+                lambda: text,
+                shown,
+                choose,
+                form.model_copy(update={"separator": ",", "quote": "double"}),
             )
         if is_a(rf"\.(jsonl|ndjson|json){COMPRESSED}"):
             return read_frame(_json_rows(read_text(path, form.encoding).strip()), shown, choose)
         return _read_text(lambda: read_text(path, form.encoding), shown, choose, form)
     except InputError:
         raise
-    except (pa.ArrowException, csv.Error, OSError, EOFError, ValueError, BadZipFile, CalamineError, LZMAError) as error:
-        raise InputError(f"{shown} cannot be read: {str(error).strip()}. Mend or export it again.") from None
+    except (
+        pa.ArrowException,
+        csv.Error,
+        OSError,
+        EOFError,
+        ValueError,
+        BadZipFile,
+        CalamineError,
+        LZMAError,
+    ) as error:
+        raise InputError(
+            f"{shown} cannot be read: {str(error).strip()}. Mend or export it again."
+        ) from None
 
 
 def _json_rows(text: str) -> Any:
@@ -161,10 +188,17 @@ def files_of(path: Path) -> list[Path]:
     if path.is_file():
         return [path]
     if path.is_dir():
-        found = [p for p in path.rglob("*") if not re.search(SIDECARS, p.relative_to(path).as_posix().lower())]
+        found = [
+            p
+            for p in path.rglob("*")
+            if not re.search(SIDECARS, p.relative_to(path).as_posix().lower())
+        ]
     else:
         found = [Path(name) for name in glob.glob(str(path), recursive=True)]  # noqa: PTH207, the pattern is absolute
-    return sorted((p for p in found if p.is_file()), key=lambda p: re.sub(r"\d+", lambda n: n[0].zfill(30), str(p)))
+    return sorted(
+        (p for p in found if p.is_file()),
+        key=lambda p: re.sub(r"\d+", lambda n: n[0].zfill(30), str(p)),
+    )
 
 
 def _read_part(
@@ -174,11 +208,15 @@ def _read_part(
     if not part.stat().st_size:
         return None
     table = _read_path(part, shown, choose, form, groups)
-    folders = [folder for folder in part.parent.parts if "=" in folder and folder not in whole.parts]
+    folders = [
+        folder for folder in part.parent.parts if "=" in folder and folder not in whole.parts
+    ]
     for name, value in (unquote(folder).split("=", 1) for folder in folders):
         if name not in table.names:
             values = pa.repeat("" if value == "__HIVE_DEFAULT_PARTITION__" else value, len(table))
-            table = replace(table, names=[*table.names, name], arrow=table.arrow.append_column(name, values))
+            table = replace(
+                table, names=[*table.names, name], arrow=table.arrow.append_column(name, values)
+            )
     return table
 
 
@@ -191,8 +229,12 @@ def stacked(source: str, found: Sequence[Table | None]) -> Table:
             if extra := [name for name in one.names if loose(name) not in map(loose, other.names)]:
                 problem = f"{one.source} and {other.source} differ in the columns: the second lacks {', '.join(extra)}."
                 raise InputError(f"{problem} Name parts of one table alone, say by a glob.")
-    columns = {name: _in_one_type([part.cells(name) for part in parts]) for name in parts[0].arrow.column_names}
-    starts, places = np.cumsum([0, *map(len, parts)]), [part.place for part in parts]
+    columns = {
+        name: _in_one_type([part.cells(name) for part in parts])
+        for name in parts[0].arrow.column_names
+    }
+    starts = np.cumsum([0, *map(len, parts)])
+    places = [part.place for part in parts]
 
     def place(row: int) -> str:
         number = int(np.searchsorted(starts, row, "right")) - 1
@@ -214,7 +256,9 @@ def _in_one_type(parts: list[Cells]) -> pa.ChunkedArray:
     if all(map(pa.types.is_temporal, types)):
         finest = max((getattr(kind, "unit", "s") for kind in types), key=TIME_UNITS.index)
         return pa.chunked_array([piece.cast(pa.timestamp(finest)) for piece in pieces])
-    return pa.chunked_array([piece if pa.types.is_string(piece.type) else spell(piece) for piece in pieces])
+    return pa.chunked_array(
+        [piece if pa.types.is_string(piece.type) else spell(piece) for piece in pieces]
+    )
 
 
 def fingerprint(source: Any) -> str | None:
@@ -222,6 +266,8 @@ def fingerprint(source: Any) -> str | None:
     if not isinstance(source, str | Path):
         return None
     if not Path(source).is_file():
-        return hashlib.sha256("".join(str(fingerprint(part)) for part in files_of(Path(source))).encode()).hexdigest()
+        return hashlib.sha256(
+            "".join(str(fingerprint(part)) for part in files_of(Path(source))).encode()
+        ).hexdigest()
     with Path(source).open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()

@@ -54,9 +54,13 @@ class Table:
 
     def find(self, name: str) -> str | None:
         """The column that `name` means: itself, or the only one that differs by case and spacing alone."""
-        names, sought = (self.names, name) if name in self.names else (self._loose_names, loose(name))
+        names, sought = (
+            (self.names, name) if name in self.names else (self._loose_names, loose(name))
+        )
         if (count := names.count(sought)) > 1:
-            raise InputError(f"{self.source} has {count} columns that {name!r} could mean. Rename all but one.")
+            raise InputError(
+                f"{self.source} has {count} columns that {name!r} could mean. Rename all but one."
+            )
         return self.names[names.index(sought)] if count else None
 
     def cells(self, name: str, path: str = "") -> Cells:
@@ -64,13 +68,21 @@ class Table:
         if found is None:
             raise self.lacks(name, path)
         values = in_one_piece(self.arrow[found])
-        return Cells(name, plain(values), self.source, self.place, values if pa.types.is_nested(values.type) else None)
+        return Cells(
+            name,
+            plain(values),
+            self.source,
+            self.place,
+            values if pa.types.is_nested(values.type) else None,
+        )
 
     def lacks(self, name: str, path: str, others: list[str] | None = None) -> InputError:
         remedy = nearest(name, [other for other in [*self.names, *(others or ())] if other != name])
         if any(re.match(r"-?[\d.]+($|\W)", found) for found in self.names):
             remedy = "Its first line looks like a row. If it has no header, list its names in `columns` (--columns)."
-        return InputError(f"{path}{': ' if path else ''}{self.source} has no column {name!r}. {remedy}")
+        return InputError(
+            f"{path}{': ' if path else ''}{self.source} has no column {name!r}. {remedy}"
+        )
 
 
 @cache

@@ -40,7 +40,9 @@ class Layout:
     quote: Quote = "double"
 
     @classmethod
-    def of(cls, text: bytes, separator: str | None = None, quote: Quote | None = None) -> tuple[Self, bytes]:
+    def of(
+        cls, text: bytes, separator: str | None = None, quote: Quote | None = None
+    ) -> tuple[Self, bytes]:
         """The layout, and the text with a separator of one character. An empty text has no names."""
         head = text[:HEAD_BYTES].decode(errors="ignore")
         separator = separator or _find_separator(head)
@@ -83,7 +85,11 @@ class Layout:
         lines = text.splitlines()
         last = 0
         for line, _ in _rows(text.decode(), self.separator, quote):
-            own = [part.split(self.separator.encode()) for part in lines[last:line]] if line > last + 1 else []
+            own = (
+                [part.split(self.separator.encode()) for part in lines[last:line]]
+                if line > last + 1
+                else []
+            )
             own = [cells for cells in own if any(cells)]
             if len(own) > 1 and all(self._is_like_a_row(cells, own[0]) for cells in own):
                 raise csv.Error(_stray_quote(line - len(own) + 1))
@@ -101,7 +107,11 @@ class Layout:
 
     def line_of(self, text: bytes, row: int) -> int:
         """The line on which a row ends, with blank lines and line breaks inside cells counted."""
-        lines = (line for line, _ in _rows(text.decode(), self.separator, self.quote) if line > self.skipped)
+        lines = (
+            line
+            for line, _ in _rows(text.decode(), self.separator, self.quote)
+            if line > self.skipped
+        )
         return next(itertools.islice(lines, row, None), 0)
 
     def read(self, text: bytes, chosen: list[str]) -> pa.Table:
@@ -137,9 +147,22 @@ class Layout:
 
     def _read_with_pandas(self, text: bytes, places: list[str]) -> pa.Table:
         """A first line of one more column lets a row that is too long show itself."""
-        body = b"".join(io.BytesIO(text.replace(b"\r\n", b"\n").replace(b"\r", b"\n")).readlines()[self.skipped :])
-        widest = b"\n" * max(self.skipped - 1, 0) + self.separator.encode().join([b"x"] * (len(places) + 1)) + b"\n"
-        options = {"sep": self.separator, "header": None, "dtype": str, "na_filter": False} | _dialect(self.quote)
+        body = b"".join(
+            io.BytesIO(text.replace(b"\r\n", b"\n").replace(b"\r", b"\n")).readlines()[
+                self.skipped :
+            ]
+        )
+        widest = (
+            b"\n" * max(self.skipped - 1, 0)
+            + self.separator.encode().join([b"x"] * (len(places) + 1))
+            + b"\n"
+        )
+        options = {
+            "sep": self.separator,
+            "header": None,
+            "dtype": str,
+            "na_filter": False,
+        } | _dialect(self.quote)
         frame = pd.read_csv(io.BytesIO(widest + body), **options).iloc[1:]
         if (extra := frame[len(places)].fillna("") != "").any():
             raise csv.Error(
@@ -164,7 +187,9 @@ def _header(head: str, separator: str, quote: Quote) -> tuple[int, list[str], in
     width = statistics.median_high(len(row) for _, row in rows) if rows else 0
     for line, names in rows:
         if len(names) >= max(width - 1, min(width, 2)) and 2 * sum(map(bool, names)) > width:
-            split_rows = sum(len(row) > 1 for own, row in rows if own >= line) if len(names) > 1 else 0
+            split_rows = (
+                sum(len(row) > 1 for own, row in rows if own >= line) if len(names) > 1 else 0
+            )
             return line, [name.strip() for name in names], split_rows
     return 0, [], 0
 

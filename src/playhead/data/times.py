@@ -65,7 +65,9 @@ def find_format(cells: Cells, earlier: str | None = None) -> str:
 def _guess(text: str, dayfirst: bool) -> str | None:
     """pandas' guess, which misses most 12-hour times, and years of two digits."""
     half = re.search(HALF_OF_DAY, text)
-    full, is_short = re.subn(r"^(\d\d?[-/. ]\w+[-/. ])(\d\d)\b", r"\g<1>20\2", text[: half.start()] if half else text)
+    full, is_short = re.subn(
+        r"^(\d\d?[-/. ]\w+[-/. ])(\d\d)\b", r"\g<1>20\2", text[: half.start()] if half else text
+    )
     pattern = pd.tseries.api.guess_datetime_format(full, dayfirst)
     pattern = pattern.replace("%Y", "%y") if pattern and is_short else pattern
     if not (pattern and half):
@@ -75,7 +77,9 @@ def _guess(text: str, dayfirst: bool) -> str | None:
 
 def _with_offsets(texts: pa.Array) -> pa.Array:
     """With a zone's abbreviation, such as `EDT`, replaced by its offset from UTC."""
-    zones = pc.struct_field(pc.extract_regex(texts, r"[\dMm] (?P<zone>[A-Z]{3,4})(?: \d{4})?$"), "zone")
+    zones = pc.struct_field(
+        pc.extract_regex(texts, r"[\dMm] (?P<zone>[A-Z]{3,4})(?: \d{4})?$"), "zone"
+    )
     for zone in ZONES.keys() & set(pc.unique(zones).to_pylist()):
         texts = pc.replace_substring(texts, f" {zone}", f" {ZONES[zone]}")
     return texts
@@ -102,7 +106,9 @@ def _find_compact(cells: Cells, numbers: Array, earlier: str | None) -> str | No
         return None
     digits = len(str(int(numbers[len(numbers) // 2])))
     pattern = COMPACT.get(digits)
-    is_epoch_like = digits == 10  # so nothing less than all of them will do, and none from before 1990
+    is_epoch_like = (
+        digits == 10
+    )  # so nothing less than all of them will do, and none from before 1990
     if is_epoch_like and numbers[0] < 1.99e9:
         pattern = None
     if pattern and pattern == earlier:
@@ -110,7 +116,9 @@ def _find_compact(cells: Cells, numbers: Array, earlier: str | None) -> str | No
     texts = pd.Series(numbers.astype(np.int64).astype(str))
 
     def share_read(pattern: str) -> float:
-        years = pd.to_datetime(texts[texts.str.len() == digits], format=pattern, errors="coerce").dt.year
+        years = pd.to_datetime(
+            texts[texts.str.len() == digits], format=pattern, errors="coerce"
+        ).dt.year
         return years.between(1900 if digits < 8 else 1800, 2199).sum() / len(texts)
 
     if pattern and share_read(pattern) > (0.999 if is_epoch_like else 0.9):
@@ -130,7 +138,9 @@ def _find_unit(numbers: Array, earlier: str | None) -> str:
     if not len(numbers):
         return earlier or "s"
     typical = np.sort(np.abs(numbers))[len(numbers) // 2]
-    unit = next((unit for unit in ("s", "ms", "us") if typical * UNITS[unit] / SECOND < LATEST), "ns")
+    unit = next(
+        (unit for unit in ("s", "ms", "us") if typical * UNITS[unit] / SECOND < LATEST), "ns"
+    )
     is_epoch = typical * UNITS[unit] / SECOND > 1e8
     return earlier if earlier in UNITS and not is_epoch else unit
 
@@ -139,15 +149,22 @@ def to_time(cells: Cells, written: str) -> Array:
     """Nanoseconds since 1970, exactly. Every row must have a time."""
     whole, scale, missing = _read(cells, written)
     if missing.any():
-        raise cells.error(int(missing.argmax()), "but every row needs a time. Fill it in, or remove the row.")
+        raise cells.error(
+            int(missing.argmax()), "but every row needs a time. Fill it in, or remove the row."
+        )
     limit = LATEST * SECOND / scale
     if len(whole) and max(whole.max(), -whole.min()) > limit:
         remedy = f"Mend the cell, or give the unit in data.formats, as {{{cells.name}: ms}}."
-        raise cells.error(int(np.abs(whole).argmax()), f"which is not between the years 1679 and 2261. {remedy}")
+        raise cells.error(
+            int(np.abs(whole).argmax()), f"which is not between the years 1679 and 2261. {remedy}"
+        )
     if written in UNITS and not pa.types.is_temporal(cells.values.type):
         _refuse_mixed_units(cells, whole, scale)
-    if whole.dtype.kind == "f":  # a float holds an epoch to the microsecond: finer digits are rounding
-        fraction, step = np.modf(whole)[0] * scale, min(scale, 1000)
+    if (
+        whole.dtype.kind == "f"
+    ):  # a float holds an epoch to the microsecond: finer digits are rounding
+        fraction = np.modf(whole)[0] * scale
+        step = min(scale, 1000)
         return whole.astype(np.int64) * scale + np.round(fraction / step).astype(np.int64) * step
     return whole * scale
 
@@ -177,21 +194,31 @@ def _read(cells: Cells, written: str) -> tuple[Array, int, Array]:
         return _counts(values.cast(pa.int64()), UNITS[values.type.unit])
     if written in UNITS:
         with contextlib.suppress(pa.ArrowInvalid):
-            return _counts(values if values.type == pa.int64() else values.cast(pa.int64()), UNITS[written])
+            return _counts(
+                values if values.type == pa.int64() else values.cast(pa.int64()), UNITS[written]
+            )
         numbers, bad = parse(values)
-        whole, scale, missing = np.nan_to_num(numbers), UNITS[written], np.isnan(numbers)
+        whole = np.nan_to_num(numbers)
+        scale = UNITS[written]
+        missing = np.isnan(numbers)
     elif written in DAY_COUNTS:  # to the second
         numbers, bad = parse(values)
         seconds = np.round((numbers - DAY_COUNTS[written]) * 86_400)
-        whole, scale, missing = np.nan_to_num(seconds), SECOND, np.isnan(numbers)
+        whole = np.nan_to_num(seconds)
+        scale = SECOND
+        missing = np.isnan(numbers)
     else:
         places, texts = distinct(values)
         texts = tidy(as_text(texts))
         if written == ISO or "%z" in written:
             texts = _with_offsets(texts)
         times = _parse_texts(texts, written, cells.name)
-        whole, scale, missing = gather(times.asi8, places), UNITS[times.unit], gather(times.isna(), places)
-        bad = missing & gather(pc.not_equal(texts, "0").fill_null(False).to_numpy(zero_copy_only=False), places)
+        whole = gather(times.asi8, places)
+        scale = UNITS[times.unit]
+        missing = gather(times.isna(), places)
+        bad = missing & gather(
+            pc.not_equal(texts, "0").fill_null(False).to_numpy(zero_copy_only=False), places
+        )
     if bad.any():
         remedy = f"Mend the cell, or say how times are written in data.formats, as {{{cells.name}: '%d/%m/%Y %H:%M'}}."
         raise cells.error(int(bad.argmax()), f"which is not a time like the others. {remedy}")
@@ -207,7 +234,11 @@ def _parse_texts(texts: pa.Array, pattern: str, column: str) -> pd.DatetimeIndex
         raise InputError(f"data.formats.{column}: {error}") from None
     if pattern.startswith((ISO, "%Y", "%y")) or not times.hasnans:
         return times
-    is_iso = pc.match_substring_regex(texts, r"^\d{4}-\d\d-\d\d").fill_null(False).to_numpy(zero_copy_only=False)
+    is_iso = (
+        pc.match_substring_regex(texts, r"^\d{4}-\d\d-\d\d")
+        .fill_null(False)
+        .to_numpy(zero_copy_only=False)
+    )
     as_iso = pd.to_datetime(strings, "coerce", utc=True, format=ISO, cache=False)
     return times.as_unit("us").where(~is_iso, as_iso.as_unit("us"))
 
@@ -215,4 +246,8 @@ def _parse_texts(texts: pa.Array, pattern: str, column: str) -> pd.DatetimeIndex
 def _counts(integers: pa.Array, scale: int) -> tuple[Array, int, Array]:
     if not integers.null_count:
         return integers.to_numpy(), scale, np.zeros(len(integers), bool)
-    return integers.fill_null(0).to_numpy(), scale, integers.is_null().to_numpy(zero_copy_only=False)
+    return (
+        integers.fill_null(0).to_numpy(),
+        scale,
+        integers.is_null().to_numpy(zero_copy_only=False),
+    )

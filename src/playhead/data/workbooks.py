@@ -22,7 +22,9 @@ def sheet_as_csv(path: Path, shown: str, name: str | None) -> str:
     sheet = book.get_sheet_by_name(name, load_merged_cells=tells_merges)
     rows = sheet.to_python(skip_empty_area=False)
     for (top, left), (bottom, _) in sheet.merged_cell_ranges if tells_merges else ():
-        for row in rows[top + 1 : bottom + 1]:  # only the top cell holds what all the merged rows show
+        for row in rows[
+            top + 1 : bottom + 1
+        ]:  # only the top cell holds what all the merged rows show
             if left < len(row):
                 row[left] = rows[top][left]
     text = io.StringIO()
@@ -37,7 +39,9 @@ def _plain(cell: Any) -> Any:
 
 def _first_visible(book: CalamineWorkbook, shown: str) -> str:
     sheets = [sheet for sheet in book.sheets_metadata if sheet.typ == SheetTypeEnum.WorkSheet]
-    first, *others = [sheet.name for sheet in sheets if sheet.visible == SheetVisibleEnum.Visible] or book.sheet_names
+    first, *others = [
+        sheet.name for sheet in sheets if sheet.visible == SheetVisibleEnum.Visible
+    ] or book.sheet_names
 
     def first_row(name: str) -> list[Any]:
         return book.get_sheet_by_name(name, load_merged_cells=False).to_python(nrows=1)

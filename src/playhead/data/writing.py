@@ -30,11 +30,15 @@ def refuse_to_overwrite(out: PathLike | Url, inputs: Iterable[Any] = ()) -> None
     """`out` must be none of the files that the work reads, no folder that holds one, and no part of any run."""
     path = place(out)
     path = path.resolve() if isinstance(path, Path) else path
-    if any(_is_within(file, path) for source in inputs for file in _files_read_for(as_source(source))):
+    if any(
+        _is_within(file, path) for source in inputs for file in _files_read_for(as_source(source))
+    ):
         raise InputError(f"{out} is, or holds, an input of this command. Choose another --out.")
     for part in (path, path.parent):
         if part.name.lower() in RUN_PARTS and (part.parent / "run.json").is_file():
-            raise InputError(f"{out} is a part of the run {part.parent}, which would break. Choose another --out.")
+            raise InputError(
+                f"{out} is a part of the run {part.parent}, which would break. Choose another --out."
+            )
 
 
 def _files_read_for(source: Any) -> Sequence[Place]:
@@ -49,7 +53,9 @@ def _is_within(file: Place, out: Place) -> bool:
     if isinstance(file, Path) and isinstance(out, Path):
         return file.is_relative_to(out)
     own, other = (f"{str(part).rstrip('/')}/" for part in (file, out))
-    is_part_of_input = fnmatch(other, f"{own}*") and out.is_file()  # which may be a folder or a glob
+    is_part_of_input = (
+        fnmatch(other, f"{own}*") and out.is_file()
+    )  # which may be a folder or a glob
     return own.startswith(other) or is_part_of_input
 
 
@@ -79,7 +85,9 @@ def write_frames(frames: Iterator[pd.DataFrame], out: PathLike) -> None:
 def _write_parquet(frames: Iterator[pd.DataFrame], path: Path) -> None:
     tables = (pa.Table.from_pandas(frame, preserve_index=False) for frame in frames)
     first = next(tables)
-    with pq.ParquetWriter(path, first.schema, use_dictionary=False, write_statistics=False) as writer:
+    with pq.ParquetWriter(
+        path, first.schema, use_dictionary=False, write_statistics=False
+    ) as writer:
         for table in itertools.chain([first], tables):
             writer.write_table(table)
 
@@ -90,8 +98,13 @@ def _write_csv(frames: Iterator[pd.DataFrame], path: Path) -> None:
     with path.open("wb") as file:
         for frame in frames:
             if not file.tell():
-                frame.head(0).rename(columns=as_inert_text).to_csv(file, index=False, lineterminator="\n")
-            texts = {name: frame[name].map(as_inert_text) for name in frame.select_dtypes(exclude="number")}
+                frame.head(0).rename(columns=as_inert_text).to_csv(
+                    file, index=False, lineterminator="\n"
+                )
+            texts = {
+                name: frame[name].map(as_inert_text)
+                for name in frame.select_dtypes(exclude="number")
+            }
             if texts or frame.shape[1] < 2:
                 frame.assign(**texts).to_csv(file, header=False, index=False, lineterminator="\n")
             else:  # Arrow is ten times as fast, but quotes every text, and gives a lone blank no line of its own
@@ -101,5 +114,7 @@ def _write_csv(frames: Iterator[pd.DataFrame], path: Path) -> None:
 
 def as_inert_text(cell: Any) -> Any:
     """With a leading apostrophe if a spreadsheet would run it as a formula. A signed number is no formula."""
-    is_formula = isinstance(cell, str) and re.match(r"\s*[=+@-]", cell) and not re.fullmatch(NUMBER, cell)
+    is_formula = (
+        isinstance(cell, str) and re.match(r"\s*[=+@-]", cell) and not re.fullmatch(NUMBER, cell)
+    )
     return f"'{cell}" if is_formula else cell

@@ -19,7 +19,7 @@ from playhead.data.settings import Data, Need
 from playhead.history.clocks import Clock
 
 if TYPE_CHECKING:
-    from playhead.features.scene import Scene, Stream, View
+    from playhead.features.context import FeatureContext, Stream, View
     from playhead.features.table import Block
 
 Key = tuple[str, ...]
@@ -73,13 +73,13 @@ class Generator(Settings):
     def load(self) -> None:
         """Import the libraries that `fit` needs, so that their own thread pools can be held to one thread."""
 
-    def fit(self, scene: Scene) -> Arrays:
+    def fit(self, context: FeatureContext) -> Arrays:
         return {}
 
-    def parts(self, scene: Scene) -> Iterable[Part]:
+    def parts(self, context: FeatureContext) -> Iterable[Part]:
         return ()
 
-    def blocks(self, scene: Scene, rows: Array) -> Iterable[Block]:
+    def blocks(self, context: FeatureContext, rows: Array) -> Iterable[Block]:
         """Sparse encodings of the rows' own columns."""
         return ()
 
@@ -87,7 +87,7 @@ class Generator(Settings):
         """The keys (role `id`) and values (role `number`) that it offers to other generators."""
         return ()
 
-    def key(self, scene: Scene, name: str) -> Ids:
+    def key(self, context: FeatureContext, name: str) -> Ids:
         raise NotImplementedError
 
     def stream(self, view: View, name: str) -> Stream:
@@ -98,7 +98,11 @@ GENERATORS = Registry[Generator]("generator")
 
 
 class Keyed(Generator):
-    keys: Annotated[tuple[Annotated[Names, Field(min_length=1)], ...], BeforeValidator(as_list), Field(min_length=1)]
+    keys: Annotated[
+        tuple[Annotated[Names, Field(min_length=1)], ...],
+        BeforeValidator(as_list),
+        Field(min_length=1),
+    ]
     """Each is a column, or a list of columns taken together."""
     order: int = Field(1, ge=1)
     """2 adds every pair of the keys, and 3 every triple too."""
@@ -107,9 +111,15 @@ class Keyed(Generator):
 
     @model_validator(mode="after")
     def _refuse_an_explosion(self) -> Self:
-        count = sum(math.comb(len(self.keys), size) for size in range(1, min(self.order, len(self.keys)) + 1))
+        count = sum(
+            math.comb(len(self.keys), size)
+            for size in range(1, min(self.order, len(self.keys)) + 1)
+        )
         if count > MOST_FEATURES:
-            raise wrong("order", f"makes {count:,} keys; the limit is {MOST_FEATURES:,}. Lower it, or list fewer keys.")
+            raise wrong(
+                "order",
+                f"makes {count:,} keys; the limit is {MOST_FEATURES:,}. Lower it, or list fewer keys.",
+            )
         return self
 
     def all_keys(self) -> list[Key]:
@@ -121,7 +131,9 @@ class Keyed(Generator):
         return list(found.values())
 
     def needs(self, data: Data) -> Iterator[Need]:
-        return (Need(column, "id", f"keys[{i}]") for i, key in enumerate(self.keys) for column in key)
+        return (
+            Need(column, "id", f"keys[{i}]") for i, key in enumerate(self.keys) for column in key
+        )
 
 
 class Statistic(Keyed):
@@ -139,9 +151,13 @@ class Statistic(Keyed):
     def advance(self, view: View, ids: Ids, out: Array) -> None:
         raise NotImplementedError
 
-    def parts(self, scene: Scene) -> Iterator[Part]:
+    def parts(self, context: FeatureContext) -> Iterator[Part]:
         for key in self.all_keys():
-            yield Part([feature_name(output, key, *self.options()) for output in self.outputs()], self.advance, key)
+            yield Part(
+                [feature_name(output, key, *self.options()) for output in self.outputs()],
+                self.advance,
+                key,
+            )
 
     def require_gaps(self, data: Data, clock: Clock) -> None:
         """Time gaps need times, and rows of a key that enter history in the order of their times."""
@@ -168,8 +184,10 @@ class ValueStatistic(Statistic):
     def options(self) -> list[str]:
         return [f"of {self.of}"] if self.of else []
 
-    def parts(self, scene: Scene) -> Iterator[Part]:
-        return (replace(part, uses=(self.of,) if self.of else ()) for part in super().parts(scene))
+    def parts(self, context: FeatureContext) -> Iterator[Part]:
+        return (
+            replace(part, uses=(self.of,) if self.of else ()) for part in super().parts(context)
+        )
 
 
 def feature_name(output: str, key: Key, *options: str) -> str:
@@ -189,4 +207,6 @@ def require_time(data: Data) -> None:
 
 def require_order(clock: Clock) -> None:
     if not clock.has_order:
-        raise InputError(f"needs rows in order, and the {clock.kind} clock has none. Use time, order or peel.")
+        raise InputError(
+            f"needs rows in order, and the {clock.kind} clock has none. Use time, order or peel."
+        )

@@ -23,7 +23,10 @@ def find_keys(table: Array, parts: Sequence[Ids]) -> Array:
     """Each row's place in a table of `distinct_keys`, or -1."""
     pairs = zip(table, parts, strict=True)
     key = combine(
-        [Ids(np.concatenate([line, p.codes]), max(p.size, int(line.max(initial=0)) + 1)) for line, p in pairs]
+        [
+            Ids(np.concatenate([line, p.codes]), max(p.size, int(line.max(initial=0)) + 1))
+            for line, p in pairs
+        ]
     )
     places = np.full(key.size, -1, np.int32)
     places[key.codes[: table.shape[1]]] = np.arange(table.shape[1])

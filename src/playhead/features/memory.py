@@ -8,10 +8,10 @@ import numpy as np
 
 from playhead.base.arrays import Array, kernel, with_room
 from playhead.data.ids import Ids
+from playhead.features.context import FeatureContext, FittedGenerators
 from playhead.features.engine import Layout, compute
 from playhead.features.generator import Key
 from playhead.features.plan import Plan
-from playhead.features.scene import Learnt, Scene
 from playhead.features.table import Features
 from playhead.history.keys import Pairs
 from playhead.history.sweep import Sweep
@@ -36,8 +36,9 @@ class Undo(NamedTuple):
 class Memory:
     """Sweeps must run on one thread, since a state is known by the order in which it is asked for."""
 
-    def __init__(self, plan: Plan, learnt: Learnt) -> None:
-        self.plan, self.learnt = plan, learnt
+    def __init__(self, plan: Plan, learnt: FittedGenerators) -> None:
+        self.plan = plan
+        self.learnt = learnt
         self.floor = np.iinfo(np.int64).min
         """All that enters history before this tick is in the states."""
         self.states: list[Array] = []
@@ -71,12 +72,14 @@ class Memory:
     def _new_undo(self) -> Undo:
         return Undo(self.floor, {key: pairs.size for key, pairs in self.pairs.items()}, [])
 
-    def _sweep(self, scene: Scene) -> Features:
-        self._layout = self._layout or Layout.of(scene)
-        return compute(scene, scene.timeline.places[scene.timeline.first_later :], layout=self._layout)
+    def _sweep(self, context: FeatureContext) -> Features:
+        self._layout = self._layout or Layout.of(context)
+        return compute(
+            context, context.timeline.places[context.timeline.first_later :], layout=self._layout
+        )
 
 
-class WarmScene(Scene):
+class WarmScene(FeatureContext):
     """One whose states, and whose numbers for keys, are those of the memory."""
 
     def __init__(self, memory: Memory, timeline: Timeline, undo: Undo | None = None) -> None:
@@ -90,22 +93,28 @@ class WarmScene(Scene):
             return super().key(key)
         if key not in self.memory.pairs:
             self.memory.pairs[key] = Pairs()
-        number = functools.partial(self.memory.pairs[key].number, self.key(key[:-1]), self.ids(key[-1]))
+        number = functools.partial(
+            self.memory.pairs[key].number, self.key(key[:-1]), self.ids(key[-1])
+        )
         return self.memo(("key", key), number)
 
     def stack(self, keys: list[Key]) -> Ids:
         """Each key takes pages of the one state as it grows, so that its places never move."""
         pages = self.memory.pages.setdefault(tuple(keys), [np.zeros(0, np.int32) for _ in keys])
-        places, taken = np.empty((len(self.log), len(keys)), np.int32), sum(map(len, pages))
+        places = np.empty((len(self.log), len(keys)), np.int32)
+        taken = sum(map(len, pages))
         for column, key in enumerate(keys):
             ids = self.key(key)
             if (more := (ids.size >> PAGE_BITS) + 1 - len(pages[column])) > 0:
-                pages[column] = np.append(pages[column], np.arange(taken, taken := taken + more, dtype=np.int32))
+                pages[column] = np.append(
+                    pages[column], np.arange(taken, taken := taken + more, dtype=np.int32)
+                )
             _place(ids.codes, pages[column], column, places)
         return Ids(places, taken << PAGE_BITS)
 
     def state(self, ids: Ids, start: tuple[float, ...], dtype: Any) -> Array:
-        states, number = self.memory.states, self.asked
+        states = self.memory.states
+        number = self.asked
         if number == len(states):
             states.append(np.zeros((0, len(start)), dtype))
         state = states[number] = with_room(states[number], ids.size, start)
@@ -116,7 +125,10 @@ class WarmScene(Scene):
         return state
 
     def sweeps(self, wanted: Array, live: bool, within: Array | None) -> list[Sweep]:
-        return [replace(sweep, floor=self.memory.floor) for sweep in super().sweeps(wanted, live, within)]
+        return [
+            replace(sweep, floor=self.memory.floor)
+            for sweep in super().sweeps(wanted, live, within)
+        ]
 
 
 @kernel

@@ -10,9 +10,13 @@ from playhead.history.clocks import Clock
 
 
 class Plan:
-    def __init__(self, generators: Mapping[str, Generator], data: Data, clock: Clock, seed: int = 0) -> None:
+    def __init__(
+        self, generators: Mapping[str, Generator], data: Data, clock: Clock, seed: int = 0
+    ) -> None:
         """`generators` are given by their paths in the config."""
-        self.generators, self.data, self.seed = dict(generators), data, seed
+        self.generators = dict(generators)
+        self.data = data
+        self.seed = seed
         self.providers: dict[str, Generator] = {}
         self._roles: dict[str, str] = {}
         for path, generator in generators.items():
@@ -22,13 +26,20 @@ class Plan:
                 raise InputError(f"{path}: {generator.kind} {error}") from None
             for offer in generator.provides():
                 if offer.column in self.providers:
-                    raise InputError(f"{path}.name: two generators provide {offer.column}. Give each its own name.")
-                self.providers[offer.column], self._roles[offer.column] = generator, offer.role
+                    raise InputError(
+                        f"{path}.name: two generators provide {offer.column}. Give each its own name."
+                    )
+                self.providers[offer.column] = generator
+                self._roles[offer.column] = offer.role
 
     @property
     def learners(self) -> list[Generator]:
         """The generators that have something to fit."""
-        return [generator for generator in self.generators.values() if type(generator).fit is not Generator.fit]
+        return [
+            generator
+            for generator in self.generators.values()
+            if type(generator).fit is not Generator.fit
+        ]
 
     def needs(self) -> list[Need]:
         """The columns to read."""
@@ -39,7 +50,9 @@ class Plan:
                 if need.column not in self.providers:
                     needs.append(need)
                 elif not self._may_use(generator, need):
-                    raise InputError(f"{need.path}: {generator.kind} cannot use {need.column} here. Name a column.")
+                    raise InputError(
+                        f"{need.path}: {generator.kind} cannot use {need.column} here. Name a column."
+                    )
         return needs
 
     def minds_ties(self, log: Log) -> bool:
@@ -48,7 +61,10 @@ class Plan:
     def on_snapshot(self, names: Iterable[str]) -> bool:
         """Whether any of these keys or values comes, however indirectly, from the snapshot."""
         providers = [self.providers[name] for name in names if name in self.providers]
-        return any(p.on_snapshot or self.on_snapshot(need.column for need in p.needs(self.data)) for p in providers)
+        return any(
+            p.on_snapshot or self.on_snapshot(need.column for need in p.needs(self.data))
+            for p in providers
+        )
 
     def _may_use(self, generator: Generator, need: Need) -> bool:
         role = self._roles[need.column]
@@ -56,4 +72,6 @@ class Plan:
             return False
         if any(offer.role == "id" or role == "number" for offer in generator.provides()):
             return False  # keys are made of columns, and values of columns and keys, so none can depend on itself
-        return not (type(generator).blocks is not Generator.blocks and self.on_snapshot([need.column]))
+        return not (
+            type(generator).blocks is not Generator.blocks and self.on_snapshot([need.column])
+        )

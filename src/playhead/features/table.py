@@ -53,12 +53,21 @@ class Features:
 
     @property
     def all(self) -> list[Feature]:
-        return [*self.columns, *(Feature(name, b.generator, b.key) for b in self.blocks for name in b.names)]
+        return [
+            *self.columns,
+            *(Feature(name, b.generator, b.key) for b in self.blocks for name in b.names),
+        ]
 
     def take(self, rows: Array | None = None, generators: Collection[str] | None = None) -> Self:
         """Some rows, and the features of some generators."""
-        lines = [i for i, column in enumerate(self.columns) if generators is None or column.generator in generators]
-        blocks = [block for block in self.blocks if generators is None or block.generator in generators]
+        lines = [
+            i
+            for i, column in enumerate(self.columns)
+            if generators is None or column.generator in generators
+        ]
+        blocks = [
+            block for block in self.blocks if generators is None or block.generator in generators
+        ]
         if rows is None and len(lines) == len(self.columns):
             return replace(self, blocks=blocks)
         rows = np.arange(len(self)) if rows is None else rows
@@ -66,14 +75,21 @@ class Features:
         for line, out in zip(lines, dense, strict=True):
             gather_into(self.dense[line], rows, out)
         blocks = [replace(block, index=block.index[rows]) for block in blocks]
-        return type(self)([self.columns[i] for i in lines], dense, blocks, {k: v[rows] for k, v in self.ids.items()})
+        return type(self)(
+            [self.columns[i] for i in lines],
+            dense,
+            blocks,
+            {k: v[rows] for k, v in self.ids.items()},
+        )
 
     def split(self, size: int) -> tuple[Self, Self]:
         """The first rows and the rest, without a copy."""
 
         def part(rows: slice) -> Any:
             blocks = [replace(block, index=block.index[rows]) for block in self.blocks]
-            return type(self)(self.columns, self.dense[:, rows], blocks, {k: v[rows] for k, v in self.ids.items()})
+            return type(self)(
+                self.columns, self.dense[:, rows], blocks, {k: v[rows] for k, v in self.ids.items()}
+            )
 
         return part(slice(size)), part(slice(size, None))
 
@@ -82,9 +98,14 @@ class Features:
         if not self.blocks:
             return self.dense.T
         width = len(self.all)
-        require_memory(4 * width * len(self), f"{width:,} features of {len(self):,} rows", "Encode fewer ids one-hot.")
+        require_memory(
+            4 * width * len(self),
+            f"{width:,} features of {len(self):,} rows",
+            "Encode fewer ids one-hot.",
+        )
         array = np.empty((width, len(self)), np.float32)
-        array[: len(self.dense)], start = self.dense, len(self.dense)
+        array[: len(self.dense)] = self.dense
+        start = len(self.dense)
         for block in self.blocks:
             block.matrix[block.index].toarray(out=array[start : start + len(block.names)].T)
             start += len(block.names)
@@ -103,7 +124,9 @@ class Features:
         def with_zeros(values: Array) -> Any:
             rows, width = values.shape
             places = np.tile(np.arange(width), rows)
-            return sparse.csr_matrix((values.ravel(), places, np.arange(rows + 1) * width), shape=values.shape)
+            return sparse.csr_matrix(
+                (values.ravel(), places, np.arange(rows + 1) * width), shape=values.shape
+            )
 
         parts = [with_zeros(self.dense.T)]
         for block in self.blocks:
@@ -112,4 +135,6 @@ class Features:
         return sparse.csr_matrix(sparse.hstack(parts, format="csr"))
 
     def frame(self) -> pd.DataFrame:
-        return pd.DataFrame(self.array(), columns=[feature.name for feature in self.all], copy=False)
+        return pd.DataFrame(
+            self.array(), columns=[feature.name for feature in self.all], copy=False
+        )

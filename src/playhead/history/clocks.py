@@ -7,7 +7,16 @@ import numpy as np
 from pydantic import BeforeValidator, Field, model_validator
 
 from playhead.base.arrays import Array
-from playhead.base.settings import SECOND, Duration, Names, Registry, Settings, as_list, nanoseconds, wrong
+from playhead.base.settings import (
+    SECOND,
+    Duration,
+    Names,
+    Registry,
+    Settings,
+    as_list,
+    nanoseconds,
+    wrong,
+)
 from playhead.data.ids import uniform
 from playhead.data.log import Log
 from playhead.data.settings import Need
@@ -17,7 +26,12 @@ from playhead.history.rounds import count_rounds, first_of_runs
 LATER = 2**32
 """Above every training tick, on the clocks whose rows to predict see all history."""
 
-Where = dict[str, Annotated[tuple[bool | int | float | str | None, ...], BeforeValidator(as_list), Field(min_length=1)]]
+Where = dict[
+    str,
+    Annotated[
+        tuple[bool | int | float | str | None, ...], BeforeValidator(as_list), Field(min_length=1)
+    ],
+]
 
 
 class Ticks(NamedTuple):
@@ -31,7 +45,10 @@ class Ticks(NamedTuple):
 
     def followed_by(self, later: "Ticks") -> "Ticks":
         events = np.concatenate([self.events, later.events])
-        return Ticks(events, events if self.labels is self.events else np.concatenate([self.labels, later.labels]))
+        return Ticks(
+            events,
+            events if self.labels is self.events else np.concatenate([self.labels, later.labels]),
+        )
 
 
 class Clock(Settings):
@@ -49,7 +66,9 @@ class Clock(Settings):
     def later_ticks(self, log: Log, rows: Log, live: bool) -> Ticks:
         """The ticks of rows to predict from `log`. If they are `live`, they see the earlier ones among themselves."""
         at_once = np.zeros(len(rows), np.int64)
-        return (self._replay(rows) if live else Ticks(at_once, at_once)).map(lambda ticks: LATER + ticks)
+        return (self._replay(rows) if live else Ticks(at_once, at_once)).map(
+            lambda ticks: LATER + ticks
+        )
 
     def _replay(self, rows: Log) -> Ticks:
         return self.ticks(rows)
@@ -92,8 +111,10 @@ class _Flowing(Clock):
         if not self.together:
             return Ticks(when, when)
         parts = [log.ids(name) for name in self.together]
-        groups, is_alone = combine([log.users, *parts]), np.any([part.codes == 0 for part in parts], axis=0)
-        first, last = np.full(groups.size, when.max(initial=0)), np.full(groups.size, when.min(initial=0))
+        groups = combine([log.users, *parts])
+        is_alone = np.any([part.codes == 0 for part in parts], axis=0)
+        first = np.full(groups.size, when.max(initial=0))
+        last = np.full(groups.size, when.min(initial=0))
         np.minimum.at(first, groups.codes[:counted], when[:counted])
         np.maximum.at(last, groups.codes[:counted], when[:counted])
         ends = np.minimum(first[groups.codes], when), np.maximum(last[groups.codes], when)
@@ -101,7 +122,11 @@ class _Flowing(Clock):
 
     def _in_blocks(self, ticks: Ticks, edge: int) -> Ticks:
         length = self.block()
-        return ticks if length is None else ticks.map(lambda when: edge - (edge - when) // length * length)
+        return (
+            ticks
+            if length is None
+            else ticks.map(lambda when: edge - (edge - when) // length * length)
+        )
 
 
 @CLOCKS.register
@@ -128,7 +153,10 @@ class Time(_Flowing):
         if self.at is None:
             return last
         day = datetime.date(1970, 1, 5)  # a Monday, so that weekly blocks end on one
-        return int(datetime.datetime.combine(day, self.at, self.at.tzinfo or datetime.UTC).timestamp()) * SECOND
+        return (
+            int(datetime.datetime.combine(day, self.at, self.at.tzinfo or datetime.UTC).timestamp())
+            * SECOND
+        )
 
     def position(self, log: Log) -> Array:
         return self._spans(log, log.when).events
@@ -143,7 +171,9 @@ class Time(_Flowing):
 
     def ticks_at(self, times: Ticks, last: int) -> Ticks:
         """The ticks of times, for a log that ends at `last`."""
-        delayed = Ticks(times.events, times.labels + nanoseconds(self.delay)) if self.delay else times
+        delayed = (
+            Ticks(times.events, times.labels + nanoseconds(self.delay)) if self.delay else times
+        )
         return self._in_blocks(delayed, self.edge(last))
 
 

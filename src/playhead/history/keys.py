@@ -24,7 +24,9 @@ def combine(parts: Sequence[Ids]) -> Ids:
 
 
 @kernel
-def _number_pairs(left: Array, right: Array, slots: Array, pairs: Array, size: int, codes: Array) -> int:
+def _number_pairs(
+    left: Array, right: Array, slots: Array, pairs: Array, size: int, codes: Array
+) -> int:
     """Number the pairs as they first appear, so that new keys touch new state in order. Open addressing."""
     mask = len(slots) - 1
     for i in range(len(codes)):
@@ -53,17 +55,22 @@ class Pairs:
     """Numbers for pairs of codes that last from one call to the next."""
 
     def __init__(self) -> None:
-        self.size, self._slots, self._pairs = 0, np.zeros(16, np.int32), np.zeros(0, np.int64)
+        self.size = 0
+        self._slots = np.zeros(16, np.int32)
+        self._pairs = np.zeros(0, np.int64)
 
     def number(self, left: Ids, right: Ids) -> Ids:
         most = self.size + min(len(left.codes), left.size * right.size)
         self._pairs = with_room(self._pairs, most)
         if len(self._slots) < most * 3 // 2 + 1:
-            self._slots, known = np.zeros(2 ** (most * 3 // 2 + 1).bit_length(), np.int32), self._pairs[: self.size]
+            self._slots = np.zeros(2 ** (most * 3 // 2 + 1).bit_length(), np.int32)
+            known = self._pairs[: self.size]
             halves = (known >> 32).astype(np.int32), known.astype(np.int32)
             _number_pairs(*halves, self._slots, self._pairs, 0, np.empty(self.size, np.int32))
         codes = np.empty(len(left.codes), np.int32)
-        self.size = _number_pairs(left.codes, right.codes, self._slots, self._pairs, self.size, codes)
+        self.size = _number_pairs(
+            left.codes, right.codes, self._slots, self._pairs, self.size, codes
+        )
         return Ids(codes, self.size)
 
     def forget(self, size: int) -> None:

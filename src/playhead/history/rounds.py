@@ -21,14 +21,17 @@ def first_of_runs(users: Array, when: Array, matching: Array) -> Array:
 
 def next_rows(users: Array, when: Array, rows: Array) -> Array:
     """For each of `rows`, the place among them of its user's first later row, or -1."""
-    users, when = users[rows], when[rows]
+    users = users[rows]
+    when = when[rows]
     return _next_rows(sort_rows(users, when), users, when)
 
 
 @kernel
 def _count_rounds(order: Array, users: Array, when: Array, matching: Array) -> Array:
     rounds = np.zeros(len(order), np.int32)
-    users, when, matching = users[order], when[order], matching[order]
+    users = users[order]
+    when = when[order]
+    matching = matching[order]
     count, waiting, found = 0, len(order), False  # rows from i up to `waiting` have no round yet
     for i in range(len(order) - 1, -1, -1):
         found |= matching[i]
@@ -37,22 +40,27 @@ def _count_rounds(order: Array, users: Array, when: Array, matching: Array) -> A
             count += 1
             for j in range(i, waiting):
                 rounds[order[j]] = count
-            waiting, found = i, False
+            waiting = i
+            found = False
         if is_first:
-            count, waiting = 0, i
+            count = 0
+            waiting = i
     return rounds
 
 
 @kernel
 def _first_of_runs(order: Array, users: Array, when: Array, matching: Array) -> Array:
     first = np.zeros(len(order), np.bool_)
-    users, when, matching = users[order], when[order], matching[order]
+    users = users[order]
+    when = when[order]
+    matching = matching[order]
     before = now = False
     for i in range(len(order)):
         if i == 0 or users[i] != users[i - 1]:
             before = now = False
         elif when[i] != when[i - 1]:
-            before, now = now, False
+            before = now
+            now = False
         now |= matching[i]
         first[order[i]] = matching[i] and not before
     return first
@@ -61,7 +69,8 @@ def _first_of_runs(order: Array, users: Array, when: Array, matching: Array) -> 
 @kernel
 def _next_rows(order: Array, users: Array, when: Array) -> Array:
     following = np.full(len(order), -1, np.int32)
-    users, when = users[order], when[order]
+    users = users[order]
+    when = when[order]
     later = -1
     for i in range(len(order) - 2, -1, -1):
         if users[i] != users[i + 1]:

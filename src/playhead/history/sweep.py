@@ -25,7 +25,11 @@ class Sweep:
 
     def steps(self, enters: Array, known: Array | None = None) -> Array:
         """The steps for a value that enters history at the given ticks. Rows where it is not `known` stay out."""
-        rows = self.history if known is None or known.all() else self.history[gather(known, self.history)]
+        rows = (
+            self.history
+            if known is None or known.all()
+            else self.history[gather(known, self.history)]
+        )
         if self.floor is not None:
             rows = rows[gather(enters, rows) >= self.floor]
         if not _is_sorted(rows, enters):

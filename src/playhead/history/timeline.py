@@ -27,14 +27,23 @@ class Timeline:
 
     @classmethod
     def of(
-        cls, clock: Clock, log: Log, ticks: Ticks, later: tuple[Log, Ticks] | None = None, orders_ties: bool = True
+        cls,
+        clock: Clock,
+        log: Log,
+        ticks: Ticks,
+        later: tuple[Log, Ticks] | None = None,
+        orders_ties: bool = True,
     ) -> Self:
         first_later = len(log)
         if later is not None:
-            log, ticks = log.followed_by(later[0]), ticks.followed_by(later[1])
+            log = log.followed_by(later[0])
+            ticks = ticks.followed_by(later[1])
         origin = sort_rows(*sort_keys(clock, log, ticks.events, orders_ties))
-        ordered, times = log.take(origin), log.arrays.get("time")
-        ticks = ticks.map(lambda values: ordered.when if values is times else gather(values, origin))
+        ordered = log.take(origin)
+        times = log.arrays.get("time")
+        ticks = ticks.map(
+            lambda values: ordered.when if values is times else gather(values, origin)
+        )
         return cls(clock, ordered, ticks, origin, first_later)
 
     @cached_property
@@ -54,10 +63,15 @@ class Timeline:
             apart = is_later & live
             sweeps = [Sweep(history, rows_where(wanted & ~apart), ticks)]
         else:
-            apart = ticks >= LATER  # a row to predict that history holds already has that row's fold
+            apart = (
+                ticks >= LATER
+            )  # a row to predict that history holds already has that row's fold
             reads = rows_where(wanted & ~apart)
             folds = np.flatnonzero(np.bincount(ticks[reads]))
-            sweeps = [Sweep(history[ticks[history] != fold], reads[ticks[reads] == fold], None) for fold in folds]
+            sweeps = [
+                Sweep(history[ticks[history] != fold], reads[ticks[reads] == fold], None)
+                for fold in folds
+            ]
         if live:
             history = rows_where(self.origin < len(ticks) - self.repeats)
         sweeps.append(Sweep(history, rows_where(wanted & apart), ticks))

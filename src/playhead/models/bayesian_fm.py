@@ -8,12 +8,11 @@ import numpy as np
 from pydantic import Field
 
 from playhead.base.arrays import Array, Arrays
-from playhead.base.errors import InputError
 from playhead.base.work import in_parallel, progress
 from playhead.features.table import Features
 from playhead.models.design import Relation, fit_design, id_places, relations
 from playhead.models.gibbs import Chain
-from playhead.models.model import MODELS, Examples, Model, through
+from playhead.models.model import MODELS, Examples, Model, ModelError, through
 
 
 @MODELS.register
@@ -35,12 +34,19 @@ class BayesianFm(Model):
 
     def fit(self, examples: Examples) -> Arrays:
         if examples.weights is not None:
-            raise InputError("has no use for data.weight: its noise is one number for all rows. Use fm, or trees.")
-        fitted, labels = fit_design(examples.features), examples.labels.astype(np.float64)
-        mean, scale = (0.0, 1.0) if examples.is_classification else (labels.mean(), labels.std() or 1.0)
+            raise ModelError(
+                "has no use for data.weight: its noise is one number for all rows. Use fm, or trees."
+            )
+        fitted = fit_design(examples.features)
+        labels = examples.labels.astype(np.float64)
+        mean, scale = (
+            (0.0, 1.0) if examples.is_classification else (labels.mean(), labels.std() or 1.0)
+        )
         blocks = _blocks(fitted, examples.features)
         with progress(self.name or self.kind, self.sweeps * self.chains) as step:
-            run = partial(self._run_chain, blocks, (labels - mean) / scale, examples.is_classification, step)
+            run = partial(
+                self._run_chain, blocks, (labels - mean) / scale, examples.is_classification, step
+            )
             chains = in_parallel(run, np.random.default_rng(examples.seed).spawn(self.chains))
         weights = np.concatenate(chains)
         return fitted | {
@@ -51,10 +57,18 @@ class BayesianFm(Model):
         }
 
     def _run_chain(
-        self, blocks: list[Relation], labels: Array, is_probit: bool, step: Callable[[], None], random: Any
+        self,
+        blocks: list[Relation],
+        labels: Array,
+        is_probit: bool,
+        step: Callable[[], None],
+        random: Any,
     ) -> Array:
-        chain, burnt = Chain(blocks, labels, is_probit, self.factors, random), self.sweeps // 4
-        stretches = np.array_split(np.arange(burnt, self.sweeps), min(self.kept, self.sweeps - burnt))
+        chain = Chain(blocks, labels, is_probit, self.factors, random)
+        burnt = self.sweeps // 4
+        stretches = np.array_split(
+            np.arange(burnt, self.sweeps), min(self.kept, self.sweeps - burnt)
+        )
         averages = np.zeros((len(stretches), *chain.expected.shape), np.float32)
         for sweep in range(self.sweeps):
             chain.sweep()
@@ -67,14 +81,19 @@ class BayesianFm(Model):
     def predict(self, loaded: Arrays, features: Features) -> Array:
         from scipy.special import ndtr
 
-        blocks, total = _blocks(loaded, features), np.zeros(len(features))
+        blocks = _blocks(loaded, features)
+        total = np.zeros(len(features))
         for linear, factors in zip(loaded["linear"], loaded["factors"], strict=True):
-            estimate, sums, start = np.zeros(len(features)), np.zeros((len(features), len(factors))), 0
+            estimate = np.zeros(len(features))
+            sums = np.zeros((len(features), len(factors)))
+            start = 0
             for block in blocks:
                 own = slice(start, start := start + block.matrix.shape[1])
                 vectors = factors[:, own].T.astype(np.float64)
                 squares = block.matrix.power(2) @ (vectors**2).sum(axis=1)
-                estimate += (block.matrix @ linear[own].astype(np.float64) - squares / 2)[block.index]
+                estimate += (block.matrix @ linear[own].astype(np.float64) - squares / 2)[
+                    block.index
+                ]
                 sums += (block.matrix @ vectors)[block.index]
             estimate += linear[-1] + (sums**2).sum(axis=1) / 2
             total += ndtr(estimate) if loaded["is_probit"] else estimate
@@ -85,16 +104,28 @@ class BayesianFm(Model):
         from scipy import sparse
         from scipy.special import ndtr
 
-        blocks, width = _blocks(loaded, features), len(features.all)
-        x = sparse.hstack([block.matrix[block.index] for block in blocks], format="csr").astype(float)
-        ids = [np.full(block.matrix.shape[1], width + i) for i, block in enumerate(blocks[: len(features.ids)])]
-        owners, entries = np.concatenate([*ids, *(block.columns for block in blocks)]), x.tocoo()
+        blocks = _blocks(loaded, features)
+        width = len(features.all)
+        x = sparse.hstack([block.matrix[block.index] for block in blocks], format="csr").astype(
+            float
+        )
+        ids = [
+            np.full(block.matrix.shape[1], width + i)
+            for i, block in enumerate(blocks[: len(features.ids)])
+        ]
+        owners = np.concatenate([*ids, *(block.columns for block in blocks)])
+        entries = x.tocoo()
         total = np.zeros((len(features), width + len(ids) + 1))
         for linear, factors in zip(loaded["linear"], loaded["factors"], strict=True):
             vectors = factors[:, :-1].T.astype(float)
             own = vectors[entries.col] * entries.data[:, None]
-            shares = linear[entries.col] * entries.data + (own * ((x @ vectors)[entries.row] - own)).sum(axis=1) / 2
-            parts = sparse.coo_array((shares, (entries.row, owners[entries.col])), total.shape).toarray()
+            shares = (
+                linear[entries.col] * entries.data
+                + (own * ((x @ vectors)[entries.row] - own)).sum(axis=1) / 2
+            )
+            parts = sparse.coo_array(
+                (shares, (entries.row, owners[entries.col])), total.shape
+            ).toarray()
             parts[:, -1] = linear[-1]
             total += through(ndtr, parts) if loaded["is_probit"] else parts
         total *= loaded["scale"][1] / len(loaded["linear"])
@@ -106,7 +137,12 @@ def _blocks(fitted: Arrays, features: Features) -> list[Relation]:
     from scipy.sparse import eye_array
 
     ids = [
-        Relation(eye_array(size, format="csr", dtype=np.float32), places, np.zeros(0, int), np.zeros(size, np.int32))
+        Relation(
+            eye_array(size, format="csr", dtype=np.float32),
+            places,
+            np.zeros(0, int),
+            np.zeros(size, np.int32),
+        )
         for places, size in id_places(fitted, features)
     ]
     return [*ids, *relations(fitted, features)]

@@ -37,7 +37,10 @@ def apply_blend(fitted: Arrays, predictions: Array) -> Array:
     if "weights" in fitted:
         return (fitted["weights"][:, None] * predictions).sum(axis=0)
     levels = np.linspace(0, 1, len(fitted["scale"]))
-    ranks = [np.interp(line, known, levels) for line, known in zip(predictions, fitted["ranks"], strict=True)]
+    ranks = [
+        np.interp(line, known, levels)
+        for line, known in zip(predictions, fitted["ranks"], strict=True)
+    ]
     return np.interp(np.array(ranks).mean(axis=0), levels, fitted["scale"])
 
 
@@ -50,5 +53,7 @@ def cross_fit(kind: Blend, predictions: Array, labels: Array, ticks: Array, user
     for part in np.array_split(np.lexsort((users, ticks)), min(PARTS, len(labels))):
         blind = ticks <= ticks[part].min()
         blind[part] = False
-        blended[part] = apply_blend(fit_blend(kind, predictions[:, blind], labels[blind]), predictions[:, part])
+        blended[part] = apply_blend(
+            fit_blend(kind, predictions[:, blind], labels[blind]), predictions[:, part]
+        )
     return blended

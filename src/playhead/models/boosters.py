@@ -13,7 +13,7 @@ from playhead.base.arrays import Array, Arrays, rows_where
 from playhead.base.errors import InputError, nearest
 from playhead.base.work import progress, threads
 from playhead.features.table import Features
-from playhead.models.model import Examples, Model, sigmoid, through
+from playhead.models.model import Examples, Model, ModelError, sigmoid, through
 from playhead.validation.metrics import TWEEDIE_POWER
 
 MOST_TREES = 3000
@@ -24,7 +24,13 @@ WATCHED_ROWS = 2000
 TREES = "num_iterations"
 STOPPING_ROUNDS = "early_stopping_round"
 """Two parameters that the libraries' own training loops read, and so does ours. These are LightGBM's names for them."""
-REWEIGHTING = {"objective", "scale_pos_weight", "is_unbalance", "pos_bagging_fraction", "neg_bagging_fraction"}
+REWEIGHTING = {
+    "objective",
+    "scale_pos_weight",
+    "is_unbalance",
+    "pos_bagging_fraction",
+    "neg_bagging_fraction",
+}
 
 LINKS: list[Callable[[Array], Array]] = [np.positive, sigmoid, np.exp]
 Rows = tuple[Any, Array, Array | None]
@@ -33,7 +39,11 @@ Growth = Iterator[tuple[float, Callable[[int], bytes]]]
 
 def threads_for(features: Features) -> int:
     """On a small table, threads would mostly wait for each other."""
-    return threads() if features.dense.size + 10 * len(features) * len(features.blocks) > 200_000 else 1
+    return (
+        threads()
+        if features.dense.size + 10 * len(features) * len(features.blocks) > 200_000
+        else 1
+    )
 
 
 def imported(library: str) -> Any:
@@ -42,7 +52,9 @@ def imported(library: str) -> Any:
         return import_module(library)
     except (OSError, ValueError) as error:  # XGBoost's own error is a ValueError
         remedy = "On macOS, run `brew install libomp`. On Debian, install libgomp1."
-        raise InputError(f"has no working {library}: {str(error).strip().splitlines()[0]} {remedy}") from None
+        raise ModelError(
+            f"has no working {library}: {str(error).strip().splitlines()[0]} {remedy}"
+        ) from None
 
 
 @dataclass
@@ -61,29 +73,44 @@ class Watch:
 
     def is_done(self, loss: float) -> bool:
         if self.stops_early and not self.losses and np.isnan(loss):
-            raise InputError("params: the metric has no value, so nothing says when to stop. Name one, or set `trees`.")
+            raise InputError(
+                "params: the metric has no value, so nothing says when to stop. Name one, or set `trees`."
+            )
         self.losses.append(loss if np.isfinite(loss) or not self.losses else max(self.losses))
-        return len(self.losses) in (self.most, self.best + (self.patience or PATIENCE + self.best // 5))
+        return len(self.losses) in (
+            self.most,
+            self.best + (self.patience or PATIENCE + self.best // 5),
+        )
 
     def fitted(self, model: bytes, rows: int) -> Arrays:
         numbers = {"trees": self.best, "rows": rows, "curve": self.losses}
-        return {"model": np.frombuffer(model, np.uint8)} | {name: np.array(value) for name, value in numbers.items()}
+        return {"model": np.frombuffer(model, np.uint8)} | {
+            name: np.array(value) for name, value in numbers.items()
+        }
 
 
 def can_stop(rows: int, aside: int, *labels: Array) -> bool:
     """Whether so many rows kept aside can tell when to stop. `labels` are theirs, and the others'."""
-    return FEWEST_STOPPING_ROWS <= aside < rows / 2 and all(len(part) and np.ptp(part) for part in labels)
+    return FEWEST_STOPPING_ROWS <= aside < rows / 2 and all(
+        len(part) and np.ptp(part) for part in labels
+    )
 
 
 def rows_of(examples: Examples, chosen: Array | None = None) -> Rows:
     own = slice(None) if chosen is None else rows_where(chosen)
     features = examples.features if isinstance(own, slice) else examples.features.take(own)
-    return features.matrix(), examples.labels[own], None if examples.weights is None else examples.weights[own]
+    return (
+        features.matrix(),
+        examples.labels[own],
+        None if examples.weights is None else examples.weights[own],
+    )
 
 
 def some_rows(examples: Examples) -> Rows:
     """For a learning curve, where no rows are kept aside."""
-    return rows_of(examples, np.arange(len(examples.labels)) % (len(examples.labels) // WATCHED_ROWS + 1) == 0)
+    return rows_of(
+        examples, np.arange(len(examples.labels)) % (len(examples.labels) // WATCHED_ROWS + 1) == 0
+    )
 
 
 def places_of(setting: str, given: Any, features: Features) -> Any:
@@ -94,7 +121,9 @@ def places_of(setting: str, given: Any, features: Features) -> Any:
     if given in names:
         return names.index(given)
     if type(given) is not int or not 0 <= given < len(names):
-        raise InputError(f"params.{setting}: the model has no feature {given!r}. {nearest(str(given), names)}")
+        raise InputError(
+            f"params.{setting}: the model has no feature {given!r}. {nearest(str(given), names)}"
+        )
     return given
 
 
@@ -115,9 +144,13 @@ def monotone_constraints(given: Any, features: Features) -> list[int]:
 def require_suitable(objective: Any, examples: Examples, of_classes: str, of_neither: str) -> None:
     """The last two are patterns for the objectives that need a 0/1 target, and for those that suit no target here."""
     if not isinstance(objective, str) or re.fullmatch(of_neither, objective):
-        raise InputError(f"params.objective: {objective} gives no chance or amount for each row. Choose another.")
+        raise InputError(
+            f"params.objective: {objective} gives no chance or amount for each row. Choose another."
+        )
     if re.fullmatch(of_classes, objective) and not examples.is_classification:
-        raise InputError(f"params.objective: {objective} needs a target of two classes. Choose another.")
+        raise InputError(
+            f"params.objective: {objective} needs a target of two classes. Choose another."
+        )
 
 
 class Booster(Model):
@@ -152,7 +185,9 @@ class Booster(Model):
         found: dict[str, Any] = {}
         for name, value in self.params.items():
             if found.setdefault(self.main_name(name), value) != value:
-                raise InputError(f"params.{name}: another of its names has another value. Keep one.")
+                raise InputError(
+                    f"params.{name}: another of its names has another value. Keep one."
+                )
         return found
 
     def uses_tweedie(self, examples: Examples) -> bool:
@@ -167,7 +202,11 @@ class Booster(Model):
 
     def prepared(self, examples: Examples) -> Examples:
         """Tweedie's loss takes no negative amounts. The ensemble corrects the mean for them afterwards."""
-        return replace(examples, labels=np.maximum(examples.labels, 0)) if self.uses_tweedie(examples) else examples
+        return (
+            replace(examples, labels=np.maximum(examples.labels, 0))
+            if self.uses_tweedie(examples)
+            else examples
+        )
 
     def predicts_the_mean(self) -> bool:
         return REWEIGHTING.isdisjoint(self.given)
@@ -177,7 +216,8 @@ class Booster(Model):
         raise NotImplementedError
 
     def explain(self, loaded: Any, features: Features) -> Array:
-        parts, predictions = self.contributions(loaded, features), self.predict(loaded, features)
+        parts = self.contributions(loaded, features)
+        predictions = self.predict(loaded, features)
         raw = parts.sum(axis=1, dtype=float)
         with np.errstate(over="ignore"):  # the objective may be any of the library's
             link = min(LINKS, key=lambda link: np.abs(link(raw) - predictions).max())
@@ -186,7 +226,9 @@ class Booster(Model):
     def planned(self, rows: int, validated: Arrays | None) -> int | None:
         """The number of trees, if it is known beforehand. A refit has more rows, and so a few more trees."""
         if self._count(STOPPING_ROUNDS) and self.rescales_earlier_trees():
-            raise InputError("params: DART cannot stop early, since each tree rescales earlier ones. Set `trees`.")
+            raise InputError(
+                "params: DART cannot stop early, since each tree rescales earlier ones. Set `trees`."
+            )
         trees = None if self._count(STOPPING_ROUNDS) else self._most_trees()
         if not trees and self.rescales_earlier_trees():
             return UNSTOPPED_TREES
@@ -198,7 +240,9 @@ class Booster(Model):
     def watch(self, trees: int | None, stops_early: bool) -> Watch:
         """With a number of trees and of stopping rounds, the first is the most, as in the libraries."""
         usual = MOST_TREES if stops_early else UNSTOPPED_TREES
-        return Watch(trees or self._most_trees() or usual, stops_early, self._count(STOPPING_ROUNDS))
+        return Watch(
+            trees or self._most_trees() or usual, stops_early, self._count(STOPPING_ROUNDS)
+        )
 
     def _most_trees(self) -> int | None:
         in_params = self._count(TREES)
@@ -216,7 +260,11 @@ class Booster(Model):
 
     def settings(self, examples: Examples, rows: int) -> dict[str, Any]:
         """The library's parameters for so many rows, each by its main name."""
-        given = {name: value for name, value in self.given.items() if name not in (TREES, STOPPING_ROUNDS)}
+        given = {
+            name: value
+            for name, value in self.given.items()
+            if name not in (TREES, STOPPING_ROUNDS)
+        }
         return self.checked(self.defaults(examples, rows) | given, examples)
 
     def fit(self, examples: Examples) -> Arrays:
@@ -224,7 +272,9 @@ class Booster(Model):
         labels = examples.labels
         trees = self.planned(len(labels), examples.validated)
         marked = np.zeros(len(labels), bool) if trees else examples.stopping()
-        watch = self.watch(trees, can_stop(len(labels), int(marked.sum()), labels[marked], labels[~marked]))
+        watch = self.watch(
+            trees, can_stop(len(labels), int(marked.sum()), labels[marked], labels[~marked])
+        )
         train = rows_of(examples, ~marked if watch.stops_early else None)
         watched = rows_of(examples, marked) if watch.stops_early else some_rows(examples)
         growth = self.grow(self.settings(examples, len(labels)), train, watched)

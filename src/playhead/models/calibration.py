@@ -30,7 +30,9 @@ def with_correction(model: Model, fitted: Arrays, examples: Examples, mean: floa
     factor = np.array(1.0)
     with np.errstate(divide="ignore", invalid="ignore"):
         for _ in range(ROUNDS):  # a factor on the odds moves the mean by a little less than itself
-            factor = factor * mean / np.average(corrected({name: factor}, predictions), weights=weights)
+            factor = (
+                factor * mean / np.average(corrected({name: factor}, predictions), weights=weights)
+            )
     return fitted | {name: np.array(factor)} if 0 < factor < np.inf else fitted
 
 

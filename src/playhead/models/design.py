@@ -28,7 +28,9 @@ def fit_design(features: Features) -> Arrays:
     known = [line[~np.isnan(line)] for line in features.dense]
     return {
         "centres": np.array([line.mean(dtype=float) if len(line) else 0 for line in known]),
-        "spreads": np.array([(line.std(dtype=float) if len(line) else 0) or np.inf for line in known]),
+        "spreads": np.array(
+            [(line.std(dtype=float) if len(line) else 0) or np.inf for line in known]
+        ),
         **{f"ids{i}": sorted_distinct(codes) for i, codes in enumerate(features.ids.values())},
     }
 
@@ -39,7 +41,12 @@ def id_places(fitted: Arrays, features: Features) -> list[tuple[Array, int]]:
     for i, codes in enumerate(features.ids.values()):
         trained = fitted[f"ids{i}"]
         places = np.searchsorted(trained, codes).clip(max=len(trained) - 1)
-        found.append((np.where(trained[places] == codes, places, len(trained)).astype(np.int32), len(trained) + 1))
+        found.append(
+            (
+                np.where(trained[places] == codes, places, len(trained)).astype(np.int32),
+                len(trained) + 1,
+            )
+        )
     return found
 
 
@@ -49,15 +56,22 @@ def relations(fitted: Arrays, features: Features) -> list[Relation]:
 
     tables: dict[str, list[tuple[Any, Array, list[Any]]]] = {}
     if features.columns:
-        dense = np.clip((features.dense.T - fitted["centres"]) / fitted["spreads"], -FARTHEST, FARTHEST)
+        dense = np.clip(
+            (features.dense.T - fitted["centres"]) / fitted["spreads"], -FARTHEST, FARTHEST
+        )
         groups = [(column.generator,) for column in features.columns]
-        tables[""] = [(sparse.csr_array(dense / len(features.columns) ** 0.5), np.arange(len(groups)), groups)]
-    start, indexes = len(features.columns), {"": np.arange(len(features))}
+        tables[""] = [
+            (sparse.csr_array(dense / len(features.columns) ** 0.5), np.arange(len(groups)), groups)
+        ]
+    start = len(features.columns)
+    indexes = {"": np.arange(len(features))}
     for block in features.blocks:
         width = len(block.names)
         group = (block.generator, block.key) if width > 1 else (block.generator,)
         matrix = block.matrix if block.table else block.matrix[block.index]
-        tables.setdefault(block.table, []).append((matrix, start + np.arange(width), [group] * width))
+        tables.setdefault(block.table, []).append(
+            (matrix, start + np.arange(width), [group] * width)
+        )
         indexes.setdefault(block.table, block.index)
         start += width
     found = []
@@ -68,7 +82,15 @@ def relations(fitted: Arrays, features: Features) -> list[Relation]:
         matrix.eliminate_zeros()
         numbers: dict[Any, int] = {}
         groups_ = np.array(
-            [numbers.setdefault(group, len(numbers)) for piece in pieces for group in piece[2]], np.int32
+            [numbers.setdefault(group, len(numbers)) for piece in pieces for group in piece[2]],
+            np.int32,
         )
-        found.append(Relation(matrix, index.astype(np.int32), np.concatenate([piece[1] for piece in pieces]), groups_))
+        found.append(
+            Relation(
+                matrix,
+                index.astype(np.int32),
+                np.concatenate([piece[1] for piece in pieces]),
+                groups_,
+            )
+        )
     return found

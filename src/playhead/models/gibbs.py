@@ -12,21 +12,30 @@ import numpy as np
 from playhead.base.arrays import Array, kernel
 from playhead.models.design import Relation
 
-START, LINEAR_START = 0.1, 0.25
+START = 0.1
+LINEAR_START = 0.25
 """The standard deviations of the first weights. The prior of a sparse group leaves a tight start only slowly."""
 
 
 class Chain:
     """`weights` has a line for the linear terms, then one per factor, and a column per feature, then the constant."""
 
-    def __init__(self, blocks: list[Relation], labels: Array, is_probit: bool, factors: int, random: Any) -> None:
-        self.labels, self.is_probit, self.random = labels, is_probit, random
-        self.tables, start = [], 0
+    def __init__(
+        self, blocks: list[Relation], labels: Array, is_probit: bool, factors: int, random: Any
+    ) -> None:
+        self.labels = labels
+        self.is_probit = is_probit
+        self.random = random
+        self.tables = []
+        start = 0
         groups: list[Array] = []
         for block in blocks:
-            x, own = block.matrix.tocsc(), slice(start, start := start + block.matrix.shape[1])
+            x = block.matrix.tocsc()
+            own = slice(start, start := start + block.matrix.shape[1])
             columns = x.indptr.astype(np.int64), x.indices.astype(np.uint32), x.data
-            self.tables.append((columns, block.index.astype(np.uint32), own, np.zeros((x.shape[0], 8), np.float32)))
+            self.tables.append(
+                (columns, block.index.astype(np.uint32), own, np.zeros((x.shape[0], 8), np.float32))
+            )
             groups.append(block.groups + (groups[-1].max(initial=0) + 1 if groups else 0))
         self.groups = np.concatenate(groups)
         self.sizes = np.bincount(self.groups)
@@ -45,7 +54,8 @@ class Chain:
                 self.errors -= (block.matrix.power(2) @ line[own] ** 2)[index] / 2
 
     def sweep(self) -> None:
-        random, rows = self.random, len(self.errors)
+        random = self.random
+        rows = len(self.errors)
         if self.is_probit:
             self._draw_latent_targets()
         squares = np.square(self.errors).sum(dtype=float)
@@ -54,13 +64,25 @@ class Chain:
         constant = np.float32(random.normal(self.expected[0, -1], (precision * rows) ** -0.5))
         self.errors += constant - self.weights[0, -1]
         self.weights[0, -1] = constant
-        for layer, (line, expected, means) in enumerate(zip(self.weights, self.expected, self.means, strict=True)):
+        for layer, (line, expected, means) in enumerate(
+            zip(self.weights, self.expected, self.means, strict=True)
+        ):
             tightness = self._draw_prior(line[:-1], means)
             sums = self._sums(line) if layer else np.ones(rows, np.float32)
             noise = random.standard_normal(len(line), np.float32)
             for columns, index, own, cache in self.tables:
                 prior = self.groups[own], means, tightness, precision, noise[own]
-                _draw_table(columns, index, cache, layer > 0, prior, line[own], expected[own], sums, self.errors)
+                _draw_table(
+                    columns,
+                    index,
+                    cache,
+                    layer > 0,
+                    prior,
+                    line[own],
+                    expected[own],
+                    sums,
+                    self.errors,
+                )
 
     def _sums(self, line: Array) -> Array:
         """Σ vx for each row of the log. Each table's share is left in its cache."""
@@ -71,18 +93,24 @@ class Chain:
 
     def _draw_prior(self, weights: Array, means: Array) -> Array:
         """Each group's precision, and in place its mean, under a normal-gamma hyperprior."""
-        total, squares = np.bincount(self.groups, weights), np.bincount(self.groups, weights * weights)
+        total = np.bincount(self.groups, weights)
+        squares = np.bincount(self.groups, weights * weights)
         spread = squares - 2 * means * total + (self.sizes + 1) * means**2
         tightness = self.random.gamma((self.sizes + 2) / 2, 2 / (spread + HYPER))
-        means[:] = self.random.normal(total / (self.sizes + 1), ((self.sizes + 1) * tightness) ** -0.5)
+        means[:] = self.random.normal(
+            total / (self.sizes + 1), ((self.sizes + 1) * tightness) ** -0.5
+        )
         return tightness
 
     def _draw_latent_targets(self) -> None:
         """A normal around the estimate, cut to the label's side of zero."""
         from scipy.special import log_ndtr, ndtri_exp
 
-        estimate, side = self.targets + self.errors, 2 * self.labels - 1
-        self.targets = estimate - side * ndtri_exp(log_ndtr(side * estimate) - self.random.exponential(size=len(side)))
+        estimate = self.targets + self.errors
+        side = 2 * self.labels - 1
+        self.targets = estimate - side * ndtri_exp(
+            log_ndtr(side * estimate) - self.random.exponential(size=len(side))
+        )
         self.errors = (estimate - self.targets).astype(np.float32)
 
 
@@ -115,7 +143,8 @@ def _draw_table(
     """Draw one layer's weights for one table. The linear layer is a factor whose partner is always 1."""
     starts, rows, x = columns
     groups, means, tightness, precision, noise = prior
-    zero, one = np.float32(0), np.float32(1)
+    zero = np.float32(0)
+    one = np.float32(1)
     inner = one if is_factor else zero
     for row in range(len(cache)):
         own = cache[row, OWN] * inner
@@ -131,24 +160,33 @@ def _draw_table(
         cache[row, ERRORS] += errors[i]
         cache[row, ERRORS_OTHERS] += errors[i] * others
     for feature in range(len(weights)):
-        weight, curvature, slope = weights[feature], 0.0, 0.0
-        first, last = np.uint64(starts[feature]), np.uint64(starts[feature + 1])
+        weight = weights[feature]
+        curvature = 0.0
+        slope = 0.0
+        first = np.uint64(starts[feature])
+        last = np.uint64(starts[feature + 1])
         for j in range(first, last):
             row = rows[j]
             rest = inner * (cache[row, OWN] - weight * x[j])
             square = rest * (rest * cache[row, COUNT] + cache[row, OTHERS] + cache[row, OTHERS])
             curvature += x[j] * x[j] * (square + cache[row, OTHERS_SQUARED])
             slope += x[j] * (rest * cache[row, ERRORS] + cache[row, ERRORS_OTHERS])
-        group, curvature = groups[feature], max(curvature, 0.0)
+        group = groups[feature]
+        curvature = max(curvature, 0.0)
         variance = 1 / (tightness[group] + precision * curvature)
-        expected[feature] = variance * (precision * (weight * curvature - slope) + tightness[group] * means[group])
+        expected[feature] = variance * (
+            precision * (weight * curvature - slope) + tightness[group] * means[group]
+        )
         weights[feature] = expected[feature] + np.sqrt(variance) * noise[feature]
         change = weights[feature] - weight
         for j in range(first, last):
-            row, moved = rows[j], change * x[j]
+            row = rows[j]
+            moved = change * x[j]
             rest = inner * (cache[row, OWN] - weight * x[j])
             cache[row, ERRORS] += moved * (rest * cache[row, COUNT] + cache[row, OTHERS])
-            cache[row, ERRORS_OTHERS] += moved * (rest * cache[row, OTHERS] + cache[row, OTHERS_SQUARED])
+            cache[row, ERRORS_OTHERS] += moved * (
+                rest * cache[row, OTHERS] + cache[row, OTHERS_SQUARED]
+            )
             cache[row, OWN] += moved
             cache[row, INNER_CHANGE] += moved * rest
     for i in range(len(errors)):

@@ -26,7 +26,9 @@ from playhead.models.boosters import (
 from playhead.models.model import MODELS, Examples
 from playhead.validation.metrics import TWEEDIE_POWER
 
-OTHER_OBJECTIVES = "lambdarank|.*xe_?ndcg.*|multi.*|softmax|ova|ovr|cross_entropy_lambda|xentlambda|custom|[Nn]one"
+OTHER_OBJECTIVES = (
+    "lambdarank|.*xe_?ndcg.*|multi.*|softmax|ova|ovr|cross_entropy_lambda|xentlambda|custom|[Nn]one"
+)
 OF_OTHER_PROGRAMS = {
     "config", "task", "data", "valid", "input_model", "output_model", "header", "label_column", "weight_column",
     "group_column", "ignore_column", "early_stopping_min_delta", "predict_raw_score", "num_iteration_predict",
@@ -61,17 +63,26 @@ class LightGBM(Booster):
         }
         if self.uses_tweedie(examples):
             defaults |= {"objective": "tweedie", "tweedie_variance_power": TWEEDIE_POWER}
-            defaults["min_data_in_leaf"] = min(300, rows // 30 + 1)  # a leaf's mean of skewed amounts is very noisy
-        if self.rescales_earlier_trees():  # which slows it enough: with our penalty it never regains the mean
+            defaults["min_data_in_leaf"] = min(
+                300, rows // 30 + 1
+            )  # a leaf's mean of skewed amounts is very noisy
+        if (
+            self.rescales_earlier_trees()
+        ):  # which slows it enough: with our penalty it never regains the mean
             defaults |= {"learning_rate": 0.1, "lambda_l2": 0}
-        if "goss" not in (given.get("boosting"), given.get("data_sample_strategy")):  # which samples in its own way
+        if "goss" not in (
+            given.get("boosting"),
+            given.get("data_sample_strategy"),
+        ):  # which samples in its own way
             defaults |= {"bagging_fraction": 0.8 if rows > 100 else 1.0, "bagging_freq": 1}
         return defaults
 
     def main_name(self, name: str) -> str:
         """With its log silenced, LightGBM passes over a misspelt name, and prefers our default to a user's alias."""
         if name not in (names := _lightgbm_names()):
-            raise InputError(f"params.{name}: LightGBM has no such parameter. {nearest(name, names)}")
+            raise InputError(
+                f"params.{name}: LightGBM has no such parameter. {nearest(name, names)}"
+            )
         return names[name]
 
     def rescales_earlier_trees(self) -> bool:
@@ -81,14 +92,20 @@ class LightGBM(Booster):
         features = examples.features
         require_suitable(params["objective"], examples, "binary", OTHER_OBJECTIVES)
         for name in params.keys() & OF_OTHER_PROGRAMS:
-            raise InputError(f"params.{name}: has no meaning when Playhead gives LightGBM its rows. Remove it.")
+            raise InputError(
+                f"params.{name}: has no meaning when Playhead gives LightGBM its rows. Remove it."
+            )
         if "metric" in params:
             params["metric"] = _one_metric(params)
         if "monotone_constraints" in params:
-            params["monotone_constraints"] = monotone_constraints(params["monotone_constraints"], features)
+            params["monotone_constraints"] = monotone_constraints(
+                params["monotone_constraints"], features
+            )
         if isinstance(text := params.get("categorical_feature"), str) and text != "auto":
             names = text.removeprefix("name:").split(",")
-            params["categorical_feature"] = [int(name) if name.isdecimal() else name for name in names]
+            params["categorical_feature"] = [
+                int(name) if name.isdecimal() else name for name in names
+            ]
         for name in ("interaction_constraints", "categorical_feature"):
             if isinstance(params.get(name), list | tuple):
                 params[name] = places_of(name, params[name], features)
@@ -117,18 +134,24 @@ class LightGBM(Booster):
         with self.own_errors():
             params = dict(params)
             categories = params.pop("categorical_feature", "auto")
-            data = lightgbm.Dataset(*train[:2], weight=train[2], params=params, categorical_feature=categories)
+            data = lightgbm.Dataset(
+                *train[:2], weight=train[2], params=params, categorical_feature=categories
+            )
             booster = lightgbm.Booster(params, data)
             booster.add_valid(data.create_valid(*watched, params=params), "watched")
             if params.get("metric", NO_METRIC[0]) not in NO_METRIC and not booster.eval_valid():
-                raise InputError(f"params.metric: LightGBM has no metric {params['metric']!r}. {METRICS_HINT}")
+                raise InputError(
+                    f"params.metric: LightGBM has no metric {params['metric']!r}. {METRICS_HINT}"
+                )
             while True:
                 booster.update()
                 yield self.loss(booster), lambda trees: booster.model_to_string(trees).encode()
 
     def load(self, fitted: Arrays) -> Any:
         lightgbm = imported("lightgbm")
-        with threadpool_limits(threads(), "openmp"):  # it parses on every core, whatever `num_threads` says
+        with threadpool_limits(
+            threads(), "openmp"
+        ):  # it parses on every core, whatever `num_threads` says
             return lightgbm.Booster(model_str=fitted["model"].tobytes().decode())
 
     def predict(self, loaded: Any, features: Features) -> Array:
@@ -144,9 +167,17 @@ class LightGBM(Booster):
 
 def _one_metric(params: dict[str, Any]) -> str:
     given = params["metric"]
-    names = given.split(",") if isinstance(given, str) else sorted(given) if isinstance(given, set) else as_list(given)
+    names = (
+        given.split(",")
+        if isinstance(given, str)
+        else sorted(given)
+        if isinstance(given, set)
+        else as_list(given)
+    )
     if len(names) != 1 and not (names and params.get("first_metric_only")):
-        raise InputError("params.metric: trees stop on one metric. Name one, or set first_metric_only.")
+        raise InputError(
+            "params.metric: trees stop on one metric. Name one, or set first_metric_only."
+        )
     return str(names[0]).strip()
 
 

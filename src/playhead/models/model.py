@@ -8,10 +8,15 @@ import numpy as np
 from pydantic import Field, model_validator
 
 from playhead.base.arrays import Array, Arrays
+from playhead.base.errors import InputError
 from playhead.base.settings import Extent, Names, Registry, Settings, wrong
 from playhead.features.table import Features
 from playhead.history.clocks import Where
 from playhead.models.post import Steps
+
+
+class ModelError(InputError):
+    """A fault of the model as a whole. Its message follows the model's name: "has no features"."""
 
 
 @dataclass(frozen=True)
@@ -51,7 +56,9 @@ class Model(Settings):
     @model_validator(mode="after")
     def _check_window(self) -> Self:
         if self.window and self.window[0] > self.window[1]:
-            raise wrong("window", f"must be [first, last], like [{self.window[1]}, {self.window[0]}].")
+            raise wrong(
+                "window", f"must be [first, last], like [{self.window[1]}, {self.window[0]}]."
+            )
         return self
 
     def fit(self, examples: Examples) -> Arrays:
@@ -84,7 +91,8 @@ def sigmoid(logits: Array) -> Array:
 
 def through(link: Callable[[Array], Array], parts: Array) -> Array:
     """Parts of a raw score, the baseline last, as parts of its `link`: they keep their proportions."""
-    base, total = parts[:, -1:].astype(float), parts.sum(axis=1, keepdims=True, dtype=float)
+    base = parts[:, -1:].astype(float)
+    total = parts.sum(axis=1, keepdims=True, dtype=float)
     change = np.where(np.abs(total - base) > 1e-6, total - base, 1e-6)
     return np.hstack([parts[:, :-1] * (link(base + change) - link(base)) / change, link(base)])
 

@@ -15,7 +15,9 @@ from playhead.data.labels import RARE
 from playhead.features.table import Features
 from playhead.models.model import MODELS, Examples, Model, sigmoid, through
 
-KNOTS, BATCH, CHUNK = 17, 256, 16_384
+KNOTS = 17
+BATCH = 256
+CHUNK = 16_384
 SKEWED_PENALTY = 100
 PREDICTED_ROWS = 16_384
 """At a time, since the layers take some kilobytes for each row."""
@@ -31,7 +33,9 @@ class Net(Model):
     """
 
     kind: str = "net"
-    layers: Annotated[tuple[Annotated[int, Field(ge=1, le=4096)], ...], BeforeValidator(as_list)] = (64, 32)
+    layers: Annotated[
+        tuple[Annotated[int, Field(ge=1, le=4096)], ...], BeforeValidator(as_list)
+    ] = (64, 32)
     epochs: int | None = Field(None, ge=1)
     """By default from 2 to 100: for 30,000 rows 10, or 20 under squared error, and fewer for more rows."""
     step: float = Field(0.002, gt=0, le=1)
@@ -41,24 +45,39 @@ class Net(Model):
     def fit(self, examples: Examples) -> Arrays:
         import sklearn.neural_network  # noqa: F401
 
-        labels, features = examples.labels, examples.features
-        mean, scale = (0.0, 1.0) if examples.is_classification else (labels.mean(), labels.std() or 1.0)
+        labels = examples.labels
+        features = examples.features
+        mean, scale = (
+            (0.0, 1.0) if examples.is_classification else (labels.mean(), labels.std() or 1.0)
+        )
         if examples.is_skewed:
             labels = np.maximum(labels, 0)
-            mean, scale = 0.0, labels.mean()
+            mean = 0.0
+            scale = labels.mean()
         fitted = _fit_inputs(features) | {
             "scale": np.array([mean, scale]),
             "is_logistic": np.array(examples.is_classification),
             "is_logarithmic": np.array(examples.is_skewed),
         }
-        inputs, targets = _inputs(fitted, features), ((labels - mean) / scale).astype(np.float32)
-        with progress(self.name or self.kind, None) as step, threadpool_limits(1):  # the same result on any machine
+        inputs = _inputs(fitted, features)
+        targets = ((labels - mean) / scale).astype(np.float32)
+        with (
+            progress(self.name or self.kind, None) as step,
+            threadpool_limits(1),
+        ):  # the same result on any machine
             train = partial(self._train, inputs, targets, examples, step)
             nets = in_parallel(train, np.random.default_rng(examples.seed).spawn(self.nets))
-        return fitted | {f"weights{i}": np.array(weights) for i, weights in enumerate(zip(*nets, strict=True))}
+        return fitted | {
+            f"weights{i}": np.array(weights) for i, weights in enumerate(zip(*nets, strict=True))
+        }
 
     def _train(
-        self, inputs: Array, labels: Array, examples: Examples, step: Callable[[], None], random: Any
+        self,
+        inputs: Array,
+        labels: Array,
+        examples: Examples,
+        step: Callable[[], None],
+        random: Any,
     ) -> list[Array]:
         from sklearn import config_context
         from sklearn.neural_network import MLPClassifier, MLPRegressor
@@ -75,45 +94,65 @@ class Net(Model):
         usual = 10 if classes or examples.is_skewed else 20
         epochs = self.epochs or int(np.clip(round(usual * (30_000 / len(labels)) ** 0.4), 2, 100))
         chunks = [
-            c for _ in range(epochs) for c in np.array_split(random.permutation(len(labels)), len(labels) // CHUNK + 1)
+            c
+            for _ in range(epochs)
+            for c in np.array_split(random.permutation(len(labels)), len(labels) // CHUNK + 1)
         ]
         later = []
         with config_context(assume_finite=True):
             for i, rows in enumerate(chunks):
                 net.partial_fit(
-                    inputs[rows], labels[rows], None if examples.weights is None else examples.weights[rows], **classes
+                    inputs[rows],
+                    labels[rows],
+                    None if examples.weights is None else examples.weights[rows],
+                    **classes,
                 )
                 step()
                 if i >= len(chunks) // 2:
-                    later.append([np.vstack(layer) for layer in zip(net.coefs_, net.intercepts_, strict=True)])
+                    later.append(
+                        [
+                            np.vstack(layer)
+                            for layer in zip(net.coefs_, net.intercepts_, strict=True)
+                        ]
+                    )
         return [np.mean(layer, axis=0) for layer in zip(*later, strict=True)]
 
     def predict(self, loaded: Arrays, features: Features) -> Array:
         if len(features) > PREDICTED_ROWS:
             parts = np.array_split(np.arange(len(features)), len(features) // PREDICTED_ROWS + 1)
             return np.concatenate([self.predict(loaded, features.take(rows)) for rows in parts])
-        return _link(loaded, self._layers(loaded, _inputs(loaded, features))[-1][:, :, 0].mean(axis=0))
+        return _link(
+            loaded, self._layers(loaded, _inputs(loaded, features))[-1][:, :, 0].mean(axis=0)
+        )
 
     def _layers(self, fitted: Arrays, inputs: Array) -> list[Array]:
         """Each layer's sums, as nets × rows × units."""
         sums = [inputs.astype(float)]
         for i in range(len(self.layers) + 1):
             weights = fitted[f"weights{i}"]
-            sums.append((np.maximum(sums[-1], 0) if i else sums[-1]) @ weights[:, :-1] + weights[:, -1:])
+            sums.append(
+                (np.maximum(sums[-1], 0) if i else sums[-1]) @ weights[:, :-1] + weights[:, -1:]
+            )
         return sums[1:]
 
     def explain(self, loaded: Arrays, features: Features) -> Array:
         """DeepLIFT's rescale rule, against a row whose inputs are all zero."""
-        inputs, width = _inputs(loaded, features), len(features.all)
-        sums, zeros = self._layers(loaded, inputs), self._layers(loaded, 0 * inputs[:1])
+        inputs = _inputs(loaded, features)
+        width = len(features.all)
+        sums = self._layers(loaded, inputs)
+        zeros = self._layers(loaded, 0 * inputs[:1])
         slopes = np.ones_like(sums[-1])
         for i in range(len(self.layers), -1, -1):
             slopes = slopes @ loaded[f"weights{i}"][:, :-1].swapaxes(1, 2)
             if i:
                 change = sums[i - 1] - zeros[i - 1]
-                slopes *= (np.maximum(sums[i - 1], 0) - np.maximum(zeros[i - 1], 0)) / np.where(change, change, 1)
-        shares, parts = slopes.mean(axis=0) * inputs, np.zeros((len(inputs), width + len(features.ids) + 1))
-        parts[:, :width], parts[:, -1] = shares[:, :width], zeros[-1].mean()
+                slopes *= (np.maximum(sums[i - 1], 0) - np.maximum(zeros[i - 1], 0)) / np.where(
+                    change, change, 1
+                )
+        shares = slopes.mean(axis=0) * inputs
+        parts = np.zeros((len(inputs), width + len(features.ids) + 1))
+        parts[:, :width] = shares[:, :width]
+        parts[:, -1] = zeros[-1].mean()
         parts[:, loaded["gaps"]] += shares[:, width:]
         return through(partial(_link, loaded), parts)
 
@@ -129,7 +168,9 @@ def _start_at_the_mean(net: Any, inputs: Array, labels: Array, classes: dict[str
 def _link(fitted: Arrays, sums: Array) -> Array:
     if fitted.get("is_logarithmic", False):
         sums = np.exp(sums)
-    return sigmoid(sums) if fitted["is_logistic"] else fitted["scale"][0] + fitted["scale"][1] * sums
+    return (
+        sigmoid(sums) if fitted["is_logistic"] else fitted["scale"][0] + fitted["scale"][1] * sums
+    )
 
 
 def _fit_inputs(features: Features) -> Arrays:
@@ -145,19 +186,33 @@ def _fit_inputs(features: Features) -> Arrays:
             own_scores[:] = [levels[own_knots == knot].mean() for knot in own_knots]
             values = np.interp(line, own_knots, own_scores)
             own_scores[:] = (own_scores - values.mean()) / max(values.std(), 1)
-    gaps = {pattern.tobytes(): i for i, pattern in enumerate(np.isnan(sample)) if 0.005 < pattern.mean() < 0.995}
+    gaps = {
+        pattern.tobytes(): i
+        for i, pattern in enumerate(np.isnan(sample))
+        if 0.005 < pattern.mean() < 0.995
+    }
     encoded = np.nan_to_num(
-        features.take(np.arange(0, len(features), len(features) // 5000 + 1)).array()[:, len(sample) :]
+        features.take(np.arange(0, len(features), len(features) // 5000 + 1)).array()[
+            :, len(sample) :
+        ]
     )
     scaling = np.array([encoded.mean(axis=0), 1 / np.maximum(2 * encoded.std(axis=0), 0.2)])
-    return {"knots": knots, "scores": scores, "gaps": np.array(list(gaps.values()), np.int32), "scaling": scaling}
+    return {
+        "knots": knots,
+        "scores": scores,
+        "gaps": np.array(list(gaps.values()), np.int32),
+        "scaling": scaling,
+    }
 
 
 def _inputs(fitted: Arrays, features: Features) -> Array:
-    array, dense = features.array(), len(features.columns)
+    array = features.array()
+    dense = len(features.columns)
     inputs = np.empty((len(array), array.shape[1] + len(fitted["gaps"])), np.float32)
     _score(array, fitted["knots"], fitted["scores"], inputs)
-    inputs[:, dense : array.shape[1]] = np.nan_to_num((array[:, dense:] - fitted["scaling"][0]) * fitted["scaling"][1])
+    inputs[:, dense : array.shape[1]] = np.nan_to_num(
+        (array[:, dense:] - fitted["scaling"][0]) * fitted["scaling"][1]
+    )
     inputs[:, array.shape[1] :] = np.isnan(features.dense[fitted["gaps"]]).T
     return inputs
 
@@ -167,8 +222,15 @@ def _score(array: Array, knots: Array, scores: Array, out: Array) -> None:
     for start in range(0, len(array), 256):
         for j in range(len(knots)):
             for i in range(start, min(start + 256, len(array))):
-                value, k = min(max(array[i, j], knots[j, 0]), knots[j, -1]), 0
+                value = min(max(array[i, j], knots[j, 0]), knots[j, -1])
+                k = 0
                 for inner in range(1, KNOTS - 1):
                     k += knots[j, inner] <= value
-                share = (value - knots[j, k]) / max(knots[j, k + 1] - knots[j, k], np.float32(1e-30))
-                out[i, j] = 0 if np.isnan(array[i, j]) else scores[j, k] + share * (scores[j, k + 1] - scores[j, k])
+                share = (value - knots[j, k]) / max(
+                    knots[j, k + 1] - knots[j, k], np.float32(1e-30)
+                )
+                out[i, j] = (
+                    0
+                    if np.isnan(array[i, j])
+                    else scores[j, k] + share * (scores[j, k + 1] - scores[j, k])
+                )

@@ -9,7 +9,7 @@ from playhead.base.arrays import Array
 from playhead.base.settings import Names, Registry, Settings, as_list, wrong
 from playhead.data.settings import Data
 from playhead.features.generator import Generator
-from playhead.features.means import Spread
+from playhead.features.statistics.means import Spread
 
 
 class Step(Settings):
@@ -24,7 +24,10 @@ class Step(Settings):
 
 
 STEPS = Registry[Step]("step")
-Steps = Annotated[tuple[Annotated[SerializeAsAny[Step], BeforeValidator(STEPS.build)], ...], BeforeValidator(as_list)]
+Steps = Annotated[
+    tuple[Annotated[SerializeAsAny[Step], BeforeValidator(STEPS.build)], ...],
+    BeforeValidator(as_list),
+]
 
 
 @STEPS.register
@@ -64,7 +67,11 @@ class Pull(Step):
 
     def apply(self, predictions: Array, features: Array) -> Array:
         low, high, _, count = features
-        outside = (count >= self.fewest) & ((predictions < low - self.margin) | (predictions > high + self.margin))
+        outside = (count >= self.fewest) & (
+            (predictions < low - self.margin) | (predictions > high + self.margin)
+        )
         return np.where(
-            outside, predictions + self.share * (np.clip(predictions, low, high) - predictions), predictions
+            outside,
+            predictions + self.share * (np.clip(predictions, low, high) - predictions),
+            predictions,
         )

@@ -50,7 +50,11 @@ class XGBoost(Booster):
 
     def defaults(self, examples: Examples, rows: int) -> dict[str, Any]:
         objective = "binary:logistic" if examples.is_classification else "reg:squarederror"
-        common = {"objective": objective, "seed": examples.seed, "nthread": threads_for(examples.features)}
+        common = {
+            "objective": objective,
+            "seed": examples.seed,
+            "nthread": threads_for(examples.features),
+        }
         if self.uses_tweedie(examples):
             common |= {"objective": "reg:tweedie", "tweedie_variance_power": TWEEDIE_POWER}
         if self.params.get("booster") == "gblinear":
@@ -72,25 +76,38 @@ class XGBoost(Booster):
         return ALIASES.get(name, name)
 
     def rescales_earlier_trees(self) -> bool:
-        return self.params.get("booster") == "dart" or bool(self.params.get("rate_drop") or self.params.get("one_drop"))
+        return self.params.get("booster") == "dart" or bool(
+            self.params.get("rate_drop") or self.params.get("one_drop")
+        )
 
     def checked(self, params: dict[str, Any], examples: Examples) -> dict[str, Any]:
-        if params["objective"] == "reg:linear":  # XGBoost takes this older name, but cannot cut such a model's trees
+        if (
+            params["objective"] == "reg:linear"
+        ):  # XGBoost takes this older name, but cannot cut such a model's trees
             params["objective"] = "reg:squarederror"
         require_suitable(params["objective"], examples, "binary:.*", OTHER_OBJECTIVES)
         if len(as_list(params.get("quantile_alpha"))) > 1:
-            raise InputError("params.quantile_alpha: a model gives one value for each row. Name one quantile.")
+            raise InputError(
+                "params.quantile_alpha: a model gives one value for each row. Name one quantile."
+            )
         if "monotone_constraints" in params:
             signs = monotone_constraints(params["monotone_constraints"], examples.features)
             params["monotone_constraints"] = f"({','.join(map(str, signs))})"
         if isinstance(groups := params.get("interaction_constraints"), list | tuple):
-            params["interaction_constraints"] = str(places_of("interaction_constraints", groups, examples.features))
-        params.pop("verbosity", None)  # it would silence the check for misspelt names, here and in the whole process
+            params["interaction_constraints"] = str(
+                places_of("interaction_constraints", groups, examples.features)
+            )
+        params.pop(
+            "verbosity", None
+        )  # it would silence the check for misspelt names, here and in the whole process
         return params
 
     @staticmethod
     def is_binned(params: dict[str, Any]) -> bool:
-        return params.get("tree_method", "hist") in ("hist", "auto") and params.get("booster") != "gblinear"
+        return (
+            params.get("tree_method", "hist") in ("hist", "auto")
+            and params.get("booster") != "gblinear"
+        )
 
     @staticmethod
     def loss(metric: str, value: float) -> float:
@@ -109,14 +126,19 @@ class XGBoost(Booster):
         try:
             yield
         except (xgboost.core.XGBoostError, TypeError) as error:
-            raise InputError("params: " + re.sub(r"^\[[\d:]+] \S+: ", "", str(error).splitlines()[0])) from None
+            raise InputError(
+                "params: " + re.sub(r"^\[[\d:]+] \S+: ", "", str(error).splitlines()[0])
+            ) from None
 
     def grow(self, params: dict[str, Any], train: Rows, watched: Rows) -> Growth:
         xgboost = imported("xgboost")
         with self.own_errors():
             if self.is_binned(params):
                 data = xgboost.QuantileDMatrix(
-                    *train[:2], weight=train[2], max_bin=params["max_bin"], nthread=params["nthread"]
+                    *train[:2],
+                    weight=train[2],
+                    max_bin=params["max_bin"],
+                    nthread=params["nthread"],
                 )
             else:
                 data = xgboost.DMatrix(*train[:2], weight=train[2], nthread=params["nthread"])
@@ -125,7 +147,10 @@ class XGBoost(Booster):
             for tree in itertools.count():
                 booster.update(data, tree)
                 metric, _, value = booster.eval(aside).rpartition("\t")[2].rpartition(":")
-                yield self.loss(metric, float(value)) if metric else np.nan, partial(self.saved, booster)
+                yield (
+                    self.loss(metric, float(value)) if metric else np.nan,
+                    partial(self.saved, booster),
+                )
 
     def load(self, fitted: Arrays) -> Any:
         xgboost = imported("xgboost")
@@ -143,21 +168,34 @@ class XGBoost(Booster):
         return self.predict(loaded, features, pred_contribs=True)
 
     def gains(self, loaded: Any) -> Array:
-        gains = loaded.get_score(importance_type="total_gain") if "gblinear" not in loaded.save_config() else {}
+        gains = (
+            loaded.get_score(importance_type="total_gain")
+            if "gblinear" not in loaded.save_config()
+            else {}
+        )
         return np.array([gains.get(f"f{i}", 0.0) for i in range(loaded.num_features())])
 
 
 def _configured(params: dict[str, Any], matrices: list[Any]) -> Any:
     """A booster that has taken every parameter as it was meant. XGBoost itself would only warn."""
     xgboost = imported("xgboost")
-    with warnings.catch_warnings(record=True, action="always") as said, xgboost.config_context(verbosity=1):
+    with (
+        warnings.catch_warnings(record=True, action="always") as said,
+        xgboost.config_context(verbosity=1),
+    ):
         booster = xgboost.Booster(params | {"validate_parameters": True}, matrices)
         device = json.loads(booster.save_config())["learner"]["generic_param"]["device"]
     for warning in said:
         if unused := re.search(r'Parameters: \{ "(.+?)"', str(warning.message)):
             known = {*xgboost.XGBModel().get_params(), *params} - {unused[1]}
-            raise InputError(f"params.{unused[1]}: XGBoost has no use for it. {nearest(unused[1], sorted(known))}")
+            raise InputError(
+                f"params.{unused[1]}: XGBoost has no use for it. {nearest(unused[1], sorted(known))}"
+            )
     if device == "cpu" and params.get("device", "cpu") != "cpu":
-        cause = "finds no GPU" if xgboost.build_info()["USE_CUDA"] else "was built without GPU support"
-        raise InputError(f"params.device: this XGBoost {cause}, and would train on the CPU. Mend that, or remove it.")
+        cause = (
+            "finds no GPU" if xgboost.build_info()["USE_CUDA"] else "was built without GPU support"
+        )
+        raise InputError(
+            f"params.device: this XGBoost {cause}, and would train on the CPU. Mend that, or remove it."
+        )
     return booster

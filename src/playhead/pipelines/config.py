@@ -37,7 +37,9 @@ class Config(Settings):
     data: Data
     clock: Annotated[SerializeAsAny[Clock] | None, BeforeValidator(CLOCKS.build)] = None
     features: tuple[Annotated[SerializeAsAny[Generator], BeforeValidator(GENERATORS.build)], ...]
-    validation: Annotated[SerializeAsAny[Validation] | None, BeforeValidator(VALIDATIONS.build)] = None
+    validation: Annotated[SerializeAsAny[Validation] | None, BeforeValidator(VALIDATIONS.build)] = (
+        None
+    )
     models: Annotated[
         tuple[Annotated[SerializeAsAny[Model], BeforeValidator(MODELS.build)], ...],
         BeforeValidator(as_list),
@@ -56,14 +58,22 @@ class Config(Settings):
         names = {name for generator in self.features for name in (generator.kind, generator.label)}
         for i, model in enumerate(self.models):
             for name in set(model.use or ()) - names:
-                raise wrong(f"models[{i}].use", f"no generator is called {name!r}. {nearest(name, names)}")
+                raise wrong(
+                    f"models[{i}].use", f"no generator is called {name!r}. {nearest(name, names)}"
+                )
         for i, model in enumerate(self.models):
             if isinstance(model.last, str) and not self.data.time:
-                raise wrong(f"models[{i}].last", "a length of time needs data.time. Give a number of rows.")
+                raise wrong(
+                    f"models[{i}].last", "a length of time needs data.time. Give a number of rows."
+                )
         if self.metric and self.metric not in METRICS:
-            raise wrong("metric", f"unknown metric {self.metric!r}. {nearest(self.metric, METRICS)}")
+            raise wrong(
+                "metric", f"unknown metric {self.metric!r}. {nearest(self.metric, METRICS)}"
+            )
         if self.clock and self.clock.kind == "time" and not self.data.time:
-            raise wrong("clock", "the time clock needs data.time. Without times, use order or folds.")
+            raise wrong(
+                "clock", "the time clock needs data.time. Without times, use order or folds."
+            )
         return self
 
     @property
@@ -82,30 +92,49 @@ class Config(Settings):
 
     def steps(self) -> Iterator[tuple[str, Step]]:
         """Every post-processing step, with its path."""
-        for owner, steps in [*((f"models[{i}].", model.post) for i, model in enumerate(self.models)), ("", self.post)]:
+        for owner, steps in [
+            *((f"models[{i}].", model.post) for i, model in enumerate(self.models)),
+            ("", self.post),
+        ]:
             yield from ((f"{owner}post[{i}]", step) for i, step in enumerate(steps))
 
     def generators(self, model: Model | None = None) -> dict[str, Generator]:
         """The declared generators, or those that a model uses, by their paths."""
         use = model and model.use
-        return {f"features[{i}]": g for i, g in enumerate(self.features) if use is None or {g.kind, g.label} & set(use)}
+        return {
+            f"features[{i}]": g
+            for i, g in enumerate(self.features)
+            if use is None or {g.kind, g.label} & set(use)
+        }
 
     def plan(self) -> Plan:
-        helpers = {path: generator for path, step in self.steps() if (generator := step.generator(self.data))}
+        helpers = {
+            path: generator
+            for path, step in self.steps()
+            if (generator := step.generator(self.data))
+        }
         return Plan(self.generators() | helpers, self.data, self.the_clock, self.seed)
 
     def needs(self) -> list[Need]:
         needs = [need._replace(path=f"clock.{need.path}") for need in self.the_clock.needs()]
-        needs += [Need(name, "id", f"models[{i}].where") for i, model in enumerate(self.models) for name in model.where]
+        needs += [
+            Need(name, "id", f"models[{i}].where")
+            for i, model in enumerate(self.models)
+            for name in model.where
+        ]
         return needs + self.plan().needs()
 
     @property
     def model_names(self) -> list[str]:
         labels = [model.name or model.kind for model in self.models]
-        return [label if labels.count(label) == 1 else f"{label} {i}" for i, label in enumerate(labels, 1)]
+        return [
+            label if labels.count(label) == 1 else f"{label} {i}"
+            for i, label in enumerate(labels, 1)
+        ]
 
     def as_yaml(self, defaults: bool = True) -> str:
-        yaml, text = YAML(typ="safe", pure=True), io.StringIO()
+        yaml = YAML(typ="safe", pure=True)
+        text = io.StringIO()
         yaml.width, yaml.sort_base_mapping_type_on_output = 120, False  # type: ignore[assignment]
         yaml.dump(self.model_dump(mode="json", exclude_unset=not defaults), text)
         return text.getvalue()
@@ -131,11 +160,17 @@ def load_config(source: ConfigLike, **files: Any) -> Config:
 
 def parse_config(given: Any, folder: Place, files: Mapping[str, Any] = {}) -> Config:
     if not isinstance(given, Mapping):
-        raise InputError("a config is a mapping with at least `data` and `features`. `playhead init` writes one.")
+        raise InputError(
+            "a config is a mapping with at least `data` and `features`. `playhead init` writes one."
+        )
     given = dict(given)
     if isinstance(given.get("data"), Mapping):
-        given["data"] = {name: file for name, file in files.items() if file is not None} | dict(given["data"])
-    given["plugins"] = [_load_plugin(str(name), folder) for name in as_list(given.get("plugins") or [])]
+        given["data"] = {name: file for name, file in files.items() if file is not None} | dict(
+            given["data"]
+        )
+    given["plugins"] = [
+        _load_plugin(str(name), folder) for name in as_list(given.get("plugins") or [])
+    ]
     config = parse(Config, given)
     if isinstance(folder, Path) and folder.parts:
         folder = folder.absolute()
@@ -153,13 +188,20 @@ def read_yaml(path: Place, keep_comments: bool = False) -> Any:
     except (YAMLError, RecursionError, ValueError) as error:
         mark = getattr(error, "problem_mark", None)
         problem = getattr(error, "problem", None) or error
-        raise InputError(f"{path}{f', line {mark.line + 1}' if mark else ''}: not valid YAML: {problem}.") from None
-    waiting, seen = [given], 0
+        raise InputError(
+            f"{path}{f', line {mark.line + 1}' if mark else ''}: not valid YAML: {problem}."
+        ) from None
+    waiting = [given]
+    seen = 0
     while waiting:
         if (seen := seen + 1) + len(waiting) > MOST_VALUES:
-            raise InputError(f"{path}: its aliases expand to over {MOST_VALUES:,} values. Nest fewer of them.")
+            raise InputError(
+                f"{path}: its aliases expand to over {MOST_VALUES:,} values. Nest fewer of them."
+            )
         value = waiting.pop()
-        waiting.extend(value.values() if isinstance(value, dict) else value if isinstance(value, list) else ())
+        waiting.extend(
+            value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
+        )
     return given
 
 

@@ -14,17 +14,18 @@ from playhead.features.table import Features
 from playhead.models import Examples, Model
 from playhead.models.blends import apply_blend
 from playhead.models.calibration import corrected, with_correction, with_odds_times
+from playhead.models.model import ModelError
 from playhead.models.post import Steps
-from playhead.pipelines.choice import stopping_rows
 from playhead.pipelines.config import Config
 from playhead.pipelines.history import History
+from playhead.tasks.training_rows import stopping_rows
 
 Learn = Callable[[int, Arrays | None], Arrays]
 """Fits model i. In the refit it is given what the validated model learnt."""
 
 
 @dataclass(frozen=True)
-class Lesson:
+class TrainingSet:
     """What a config's models learn from: the `features` of the history's `rows`."""
 
     history: History
@@ -36,11 +37,15 @@ class Lesson:
     """Judged on the rows that validation leaves, so that the refit has the loss that was validated."""
 
     def fit(self, i: int, validated: Arrays | None = None) -> Arrays:
-        config, log = self.history.config, self.history.log
-        model, places = config.models[i], rows_where(self.chosen[i][self.rows])
+        config = self.history.config
+        log = self.history.log
+        model = config.models[i]
+        places = rows_where(self.chosen[i][self.rows])
         own = self.rows[places]
         examples = Examples(
-            self.features.take(places if len(own) < len(self.rows) else None, config.generators(model)),
+            self.features.take(
+                places if len(own) < len(self.rows) else None, config.generators(model)
+            ),
             log.target[own],
             None if log.weights is None else log.weights[own] / log.weights[own].mean(),
             log.is_classification,
@@ -56,7 +61,7 @@ class Lesson:
 
 def require_features(model: Model, examples: Examples) -> None:
     if not (model.has_factors or examples.features.all):
-        raise InputError("has no features. Declare some, or widen `use`.")
+        raise ModelError("has no features. Declare some, or widen `use`.")
 
 
 @dataclass(frozen=True)
@@ -65,19 +70,26 @@ class Ensemble:
     fitted: list[Arrays]
 
     @classmethod
-    def fit(cls, config: Config, learn: Learn, stage: Stopwatch, validated: "Ensemble | None" = None) -> "Ensemble":
+    def fit(
+        cls, config: Config, learn: Learn, stage: Stopwatch, validated: "Ensemble | None" = None
+    ) -> "Ensemble":
         fitted = []
         for i, name in enumerate(config.model_names):
             with stage(f"{'refitting' if validated else 'fitting'} {name}"):
                 try:
                     fitted.append(learn(i, validated.fitted[i] if validated else None))
-                except InputError as error:
-                    raise InputError(f"models[{i}]{' ' if str(error).startswith('has ') else '.'}{error}") from None
+                except ModelError as error:
+                    raise InputError(f"models[{i}] {error}") from None
+                except InputError as error:  # it begins with the name of a setting
+                    raise InputError(f"models[{i}].{error}") from None
         return cls(config, fitted)
 
     @cached_property
     def loaded(self) -> list[Any]:
-        return [model.load(fitted) for model, fitted in zip(self.config.models, self.fitted, strict=True)]
+        return [
+            model.load(fitted)
+            for model, fitted in zip(self.config.models, self.fitted, strict=True)
+        ]
 
     @cached_property
     def _used(self) -> list[set[str]]:
@@ -101,7 +113,9 @@ class Ensemble:
 
     def members(self, features: Features) -> Array:
         """A line of predictions for each model."""
-        return np.array([self.member(i, features) if len(features) else [] for i in range(len(self.fitted))])
+        return np.array(
+            [self.member(i, features) if len(features) else [] for i in range(len(self.fitted))]
+        )
 
     def blended(self, blend: Arrays, members: Array, features: Features) -> Array:
         return self.finish(apply_blend(blend, members), features)

@@ -10,7 +10,7 @@ from playhead.base.places import PathLike
 from playhead.base.work import Stopwatch, logger, thread_limit
 from playhead.data.writing import check_writable, write_table
 from playhead.features import engine
-from playhead.features.scene import Learnt, Scene
+from playhead.features.context import FeatureContext, FittedGenerators
 from playhead.features.table import Features
 from playhead.history.timeline import Timeline
 from playhead.pipelines.config import Config, ConfigLike, load_config
@@ -39,10 +39,11 @@ def featurize(
     if out is not None:
         check_writable(out, config.data.sources)
     unused = {"post": (), "models": ()} | ({"validation": Random()} if config.clock else {})
-    config, stage = config.model_copy(update=unused), Stopwatch()
+    config = config.model_copy(update=unused)
+    stage = Stopwatch()
     with thread_limit(config.threads):
         if cluster is not None:
-            from playhead.pipelines.cluster.featurize import featurize_on
+            from playhead.distributed.featurize import featurize_on
 
             frame = featurize_on(cluster, config, out, wants_test, stage)
         else:
@@ -59,14 +60,21 @@ def featurize(
 def _features(config: Config, wants_test: bool, stage: Stopwatch) -> Features:
     with stage("reading"):
         history, reader, notes = open_history(config)
-        config, plan = history.config, history.config.plan()
+        config = history.config
+        plan = history.config.plan()
     for note in notes:
         logger.info("%s", note)
     with stage("features"):
         if wants_test:
-            learnt = engine.fit(plan, history.timeline()) if plan.learners else Learnt()
-            return history.features(learnt, reader.later_log(reader.table(config.data.test), history.log))
-        timeline = Timeline.of(config.the_clock, history.log, history.ticks, orders_ties=plan.minds_ties(history.log))
+            learnt = engine.fit(plan, history.timeline()) if plan.learners else FittedGenerators()
+            return history.features(
+                learnt, reader.later_log(reader.table(config.data.test), history.log)
+            )
+        timeline = Timeline.of(
+            config.the_clock, history.log, history.ticks, orders_ties=plan.minds_ties(history.log)
+        )
         del history
-        scene = Scene(plan, timeline, engine.fit(plan, timeline))
-        return engine.compute(scene, timeline.places, layout=replace(engine.Layout.of(scene), has_ids=False))
+        context = FeatureContext(plan, timeline, engine.fit(plan, timeline))
+        return engine.compute(
+            context, timeline.places, layout=replace(engine.Layout.of(context), has_ids=False)
+        )

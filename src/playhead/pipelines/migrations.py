@@ -3,8 +3,8 @@
 import numpy as np
 
 from playhead.data.ids import Vocabulary, spell
+from playhead.pipelines.results import Results
 from playhead.pipelines.run import Run
-from playhead.reporting.results import Results
 
 
 def upgrade_results(results: Results, classes: list[str] | None) -> None:
@@ -19,6 +19,9 @@ def upgrade_results(results: Results, classes: list[str] | None) -> None:
 def upgrade_run(run: Run) -> None:
     if run.config.data.id:  # it holds the ids' hashes alone, which then order its ties
         run.log.arrays["serial"] = np.zeros(len(run.log), np.int64)
-    for name, vocabulary in run.log.vocabularies.items():  # instants and decimals had a spelling for each resolution
+    for (
+        name,
+        vocabulary,
+    ) in run.log.vocabularies.items():  # instants and decimals had a spelling for each resolution
         run.log.vocabularies[name] = Vocabulary(spell(vocabulary.labels), vocabulary.known)
     run.note_usual_gaps()

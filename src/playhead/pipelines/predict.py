@@ -16,14 +16,24 @@ from playhead.pipelines.store import RunLike, check_destination, load
 
 
 def predict(
-    run: RunLike, rows: Any, out: PathLike | None = None, *, join: Any = (), allow_plugins: bool = False
+    run: RunLike,
+    rows: Any,
+    out: PathLike | None = None,
+    *,
+    join: Any = (),
+    allow_plugins: bool = False,
 ) -> pd.DataFrame:
     """A prediction for each row of a file or frame, in its order. Labels in it, if any, are ignored."""
     return _written(Run.predict, load(run, allow_plugins=allow_plugins), rows, out, join)
 
 
 def replay(
-    run: RunLike, rows: Any, out: PathLike | None = None, *, join: Any = (), allow_plugins: bool = False
+    run: RunLike,
+    rows: Any,
+    out: PathLike | None = None,
+    *,
+    join: Any = (),
+    allow_plugins: bool = False,
 ) -> pd.DataFrame:
     """Tick by tick: predict labelled rows, then add them to history. The run itself does not change."""
     return _written(Run.replay, load(run, allow_plugins=allow_plugins), rows, out, join)
@@ -54,7 +64,9 @@ def _written(method: Any, run: Run, rows: Any, out: PathLike | None, join: Any) 
     with thread_limit(run.config.threads):
         predictions = method(run, rows, join)
     if run.positive:
-        logger.info("Each prediction is the chance that %s is %s.", run.config.data.target, run.positive)
+        logger.info(
+            "Each prediction is the chance that %s is %s.", run.config.data.target, run.positive
+        )
     if out is not None:
         write_table(predictions, out)
     return predictions

@@ -12,24 +12,34 @@ from playhead.data.sources import fingerprint
 from playhead.features.table import Features
 from playhead.models.blends import fit_blend
 from playhead.pipelines.ensemble import Ensemble
+from playhead.pipelines.results import Results, scored_rows, truth_of
 from playhead.pipelines.trial import Trial
 from playhead.pipelines.verdict import notes_on, warnings_about
-from playhead.reporting.results import Results, scored_rows, truth_of
 from playhead.validation.metrics import scores
 from playhead.validation.paired import interval
 from playhead.validation.shapes import shape_of
 
 Record = dict[str, Any]
-SCORED_TRAINING_ROWS, DRIFT_ROWS = 30_000, 5_000
-LIBRARIES = "playhead numpy numba pandas pyarrow scikit-learn xgboost xgboost-cpu lightgbm gensim implicit"
+SCORED_TRAINING_ROWS = 30_000
+DRIFT_ROWS = 5_000
+LIBRARIES = (
+    "playhead numpy numba pandas pyarrow scikit-learn xgboost xgboost-cpu lightgbm gensim implicit"
+)
 
 
-def _metrics(trial: Trial, ensemble: Ensemble, blend: Arrays, members: Array, predictions: Array) -> Record:
-    config, truth, metric = ensemble.config, trial.truth, str(ensemble.config.metric)
-    validation, trained = trial.score(predictions), truth_of(trial.past.log, rows=trial.train_rows)
+def _metrics(
+    trial: Trial, ensemble: Ensemble, blend: Arrays, members: Array, predictions: Array
+) -> Record:
+    config = ensemble.config
+    truth = trial.truth
+    metric = str(ensemble.config.metric)
+    validation = trial.score(predictions)
+    trained = truth_of(trial.past.log, rows=trial.train_rows)
     sample = np.arange(0, len(trial.train), len(trial.train) // SCORED_TRAINING_ROWS + 1)
-    seen, seen_truth = trial.train.take(sample), trained.take(sample)
-    seen_members, is_classification = ensemble.members(seen), trial.held.is_classification
+    seen = trial.train.take(sample)
+    seen_truth = trained.take(sample)
+    seen_members = ensemble.members(seen)
+    is_classification = trial.held.is_classification
 
     def both(on_train: Array, on_validation: Array, own: Any = slice(None)) -> Record:
         return {
@@ -68,7 +78,9 @@ def results(
     """Of the validation; and the blend, fitted on all its rows."""
     config = ensemble.config
     blend = fit_blend(config.blend, members, trial.held.target)
-    rows = scored_rows(trial.held, trial.truth, config.model_names, members, predictions).assign(row=trial.held_rows)
+    rows = scored_rows(trial.held, trial.truth, config.model_names, members, predictions).assign(
+        row=trial.held_rows
+    )
     metrics = _metrics(trial, ensemble, blend, members, predictions)
     rows = rows.sort_values("row", ignore_index=True)
     found = Results("unsaved", config.model_dump(mode="json"), metrics, facts, rows)
@@ -86,7 +98,9 @@ def facts(trial: Trial, shaped: tuple[Log, Log], read: Record, notes: list[str])
         "read": read,
         "observed": [],
         "drift": drift(trial.train, trial.validation, "validation"),
-        "inputs": {str(file): digest for file in config.data.sources if (digest := fingerprint(file))},
+        "inputs": {
+            str(file): digest for file in config.data.sources if (digest := fingerprint(file))
+        },
         "versions": {name: found for name in LIBRARIES.split() if (found := _version(name))},
     }
 
@@ -95,16 +109,27 @@ def drift(train: Features, later: Features, to: str) -> Record:
     """For each dense feature, the widest gap between its two distributions (Kolmogorov's), with blanks lowest."""
 
     def ordered(features: Features) -> Array:
-        return np.sort(np.nan_to_num(features.dense[:, :: len(features) // DRIFT_ROWS + 1], nan=-np.inf), axis=1)
+        return np.sort(
+            np.nan_to_num(features.dense[:, :: len(features) // DRIFT_ROWS + 1], nan=-np.inf),
+            axis=1,
+        )
 
     def gap(a: Array, b: Array) -> float:
         both = np.concatenate([a, b])
         return round(
-            float(np.abs(a.searchsorted(both, "right") / len(a) - b.searchsorted(both, "right") / len(b)).max()), 4
+            float(
+                np.abs(
+                    a.searchsorted(both, "right") / len(a) - b.searchsorted(both, "right") / len(b)
+                ).max()
+            ),
+            4,
         )
 
     lines = zip(train.columns, ordered(train), ordered(later), strict=True)
-    return {"to": to, "features": {c.name: gap(a, b) for c, a, b in lines if c.generator.startswith("features")}}
+    return {
+        "to": to,
+        "features": {c.name: gap(a, b) for c, a, b in lines if c.generator.startswith("features")},
+    }
 
 
 class Tally(NamedTuple):
@@ -129,12 +154,15 @@ class Tally(NamedTuple):
 
 
 def what_was_read(log: Log, tallies: list[Tally]) -> Record:
-    blanks, times = sum((t.blanks for t in tallies), Counter[str]()), [time for t in tallies for time in t.times]
+    blanks = sum((t.blanks for t in tallies), Counter[str]())
+    times = [time for t in tallies for time in t.times]
     return {
         "rows": sum(tally.rows for tally in tallies),
         "users": len(log.vocabularies[log.data.user_column]) - 1,
         "blanks": {name: int(count) for name, count in sorted(blanks.items())},
-        "times": [str(np.datetime64(time, "ns"))[:19] for time in (min(times), max(times))] if times else None,
+        "times": [str(np.datetime64(time, "ns"))[:19] for time in (min(times), max(times))]
+        if times
+        else None,
         "duplicates": sum(tally.duplicates for tally in tallies),
         "matched": dict(log.facts.matched),
     }

@@ -18,20 +18,27 @@ from playhead.base.work import Stopwatch, logger, thread_limit
 from playhead.data.coverage import usual_gaps
 from playhead.data.ids import spell
 from playhead.data.log import Log
-from playhead.data.merge import FEWEST_ROWS_OF_A_BATCH, Merged, as_stretch_of, has_fine_times, merge, without_reused_ids
+from playhead.data.merge import (
+    FEWEST_ROWS_OF_A_BATCH,
+    Merged,
+    as_stretch_of,
+    has_fine_times,
+    merge,
+    without_reused_ids,
+)
 from playhead.data.reader import Reader
 from playhead.data.tables import Table
-from playhead.features.scene import Learnt
+from playhead.features.context import FittedGenerators
 from playhead.features.table import Features
 from playhead.pipelines.config import Config
 from playhead.pipelines.doubts import changed_gaps, doubts_about, warn_of
 from playhead.pipelines.ensemble import Ensemble
 from playhead.pipelines.history import History
+from playhead.pipelines.results import Results, periods_of, scored_rows, truth_of
 from playhead.pipelines.trial import Trial
-from playhead.reporting.results import Results, periods_of, scored_rows, truth_of
 
 if TYPE_CHECKING:
-    from playhead.pipelines.warm import Warm
+    from playhead.serving.warm import Warm
 
 
 class Frames(NamedTuple):
@@ -46,7 +53,7 @@ class Run:
     config: Config
     reader: Reader
     log: Log
-    learnt: Learnt
+    learnt: FittedGenerators
     validated: Ensemble
     """The models that the validation score is for."""
     final: Ensemble
@@ -72,7 +79,9 @@ class Run:
     def training_log(self) -> Log:
         """Without the rows that it has observed since."""
         rows = self.record["read"]["rows"]
-        return replace(self.log, arrays={name: values[:rows] for name, values in self.log.arrays.items()})
+        return replace(
+            self.log, arrays={name: values[:rows] for name, values in self.log.arrays.items()}
+        )
 
     @cached_property
     def knows_rows_by_content(self) -> bool:
@@ -88,7 +97,9 @@ class Run:
         return f"Run({str(self.path or 'unsaved')!r}, {self.metrics['metric']}={self.metrics['validation']:.4f})"
 
     def _repr_html_(self) -> str:
-        return self.results.summary().html()
+        from playhead.inspection.summary import summary
+
+        return summary(self.results).html()
 
     def predict(self, rows: Any, join: Any = ()) -> pd.DataFrame:
         """A prediction for each row of a file or frame, under the frame's index. Labels, if any, are ignored."""
@@ -113,8 +124,16 @@ class Run:
             if self.has_batch(digest, len(events)):
                 events = events.take(np.zeros(0, np.int32))
             merged = merge(self.log, events, table.source, self.knows_rows_by_content)
-        counts = {"rows": len(table), "added": len(merged.log) - len(self.log), "filled": len(merged.filled)}
-        logger.info("%s: of %d rows, %d are new and %d fill in a label or an outcome.", table.source, *counts.values())
+        counts = {
+            "rows": len(table),
+            "added": len(merged.log) - len(self.log),
+            "filled": len(merged.filled),
+        }
+        logger.info(
+            "%s: of %d rows, %d are new and %d fill in a label or an outcome.",
+            table.source,
+            *counts.values(),
+        )
         reader = reader.settled() if merged.log.sides is events.sides else reader
         noted = self.with_batch({"source": table.source, "digest": digest, **counts})
         return replace(noted, reader=reader, log=merged.log, path=None)
@@ -143,7 +162,9 @@ class Run:
     def with_batch(self, batch: dict[str, Any]) -> Self:
         """With one more batch of events in its record."""
         record = self.record | {"observed": [*self.record["observed"], batch]}
-        run = copy.copy(self)  # unlike `replace`, this keeps `knows_rows_by_content`, which reads the whole log
+        run = copy.copy(
+            self
+        )  # unlike `replace`, this keeps `knows_rows_by_content`, which reads the whole log
         run.results = replace(self.results, record=record)
         return run
 
@@ -158,7 +179,10 @@ class Run:
             return own.set_axis(pd.Index(rows, name="row")).sort_index()
 
         past_rows = np.flatnonzero(~self.held_out())
-        return Frames(frame(trial.train, past_rows[trial.train_rows]), frame(trial.validation, trial.held_rows))
+        return Frames(
+            frame(trial.train, past_rows[trial.train_rows]),
+            frame(trial.validation, trial.held_rows),
+        )
 
     def trial(self) -> Trial:
         """The run's validation made again, on the very rows that it scored."""
@@ -179,13 +203,13 @@ class Run:
 
         Events and labels may come up to `late` out of order, such as `5m`, at no extra cost.
         """
-        from playhead.pipelines.warm import Warm
+        from playhead.serving.warm import Warm
 
         return Warm(self, late)
 
     def explain(self, row: Any) -> pd.DataFrame:
         """Why one row, given as a dict or a frame, got its prediction: contributions that sum to it."""
-        from playhead.pipelines.contributions import explain
+        from playhead.inspection.contributions import explain
 
         return explain(self, row)
 
@@ -194,7 +218,9 @@ class Run:
 
         save(self, place(out), force)
 
-    def features(self, rows: Any, live: bool = False, join: Any = ()) -> tuple[Table, Log, Features]:
+    def features(
+        self, rows: Any, live: bool = False, join: Any = ()
+    ) -> tuple[Table, Log, Features]:
         with thread_limit(self.config.threads):
             reader = self.reader.with_sides(join)
             table = reader.table(rows)
@@ -202,7 +228,11 @@ class Run:
             history = History.of(self.config, self.log)
             if not live:
                 return table, later, history.features(self.learnt, later)
-            return table, later, history.replayed(self.learnt, later, self._with_replayed(later, table.source))
+            return (
+                table,
+                later,
+                history.replayed(self.learnt, later, self._with_replayed(later, table.source)),
+            )
 
     def _with_replayed(self, rows: Log, source: str) -> Merged:
         """The history with the rows in it once, or else they would see their own labels."""
@@ -219,10 +249,14 @@ class Run:
 
     def note_usual_gaps(self) -> None:
         """Record the unknown ids, missed joins and blanks of the validation rows, to compare later rows with."""
-        self.record["gaps"] = usual_gaps(self.training_log, self.results.validation["row"].to_numpy())
+        self.record["gaps"] = usual_gaps(
+            self.training_log, self.results.validation["row"].to_numpy()
+        )
 
     def keep_test(self, table: Table, later: Log, members: Array, predictions: Array) -> None:
-        self.results.test = self.scored(table, later, members, predictions).drop(columns=["label", "weight"])
+        self.results.test = self.scored(table, later, members, predictions).drop(
+            columns=["label", "weight"]
+        )
         self.predictions = self.submission(table, predictions)
 
     def scored(self, table: Table, later: Log, members: Array, predictions: Array) -> pd.DataFrame:
@@ -230,17 +264,28 @@ class Run:
         truth = truth_of(later, periods_of(later, self.config.the_validation))
         rows = scored_rows(later, truth, self.config.model_names, members, predictions)
         name = self.config.data.id
-        return rows.assign(id=spell(table.cells(name).values).to_pandas()) if name and table.find(name) else rows
+        return (
+            rows.assign(id=spell(table.cells(name).values).to_pandas())
+            if name and table.find(name)
+            else rows
+        )
 
     def submission(self, table: Table, predictions: Array) -> pd.DataFrame:
-        data, columns = self.config.data, {}
+        data = self.config.data
+        columns = {}
         if data.id and table.find(data.id):
             ids = table.cells(data.id).values
             with contextlib.suppress(pa.ArrowException):  # numbers stay numbers, and 007 stays 007
-                ids = ids.cast(pa.int64()) if ids.cast(pa.int64()).cast(pa.string()).equals(ids) else ids
+                ids = (
+                    ids.cast(pa.int64())
+                    if ids.cast(pa.int64()).cast(pa.string()).equals(ids)
+                    else ids
+                )
             columns[data.id] = ids.to_pandas(integer_object_nulls=True)
         elif data.id:
-            logger.info("%s has no column %r, so the predictions have no id.", table.source, data.id)
+            logger.info(
+                "%s has no column %r, so the predictions have no id.", table.source, data.id
+            )
         frame = pd.DataFrame(columns | {data.target: predictions})
         return frame if table.index is None else frame.set_axis(table.index)
 

@@ -24,12 +24,12 @@ from playhead.data.reader import Reader
 from playhead.data.sources import fingerprint
 from playhead.data.tables import Table
 from playhead.data.writing import RUN_PARTS, refuse_to_overwrite, write_table
-from playhead.features.scene import Learnt
+from playhead.features.context import FittedGenerators
 from playhead.pipelines.config import parse_config
 from playhead.pipelines.ensemble import Ensemble
 from playhead.pipelines.migrations import upgrade_results, upgrade_run
+from playhead.pipelines.results import Results
 from playhead.pipelines.run import Run
-from playhead.reporting.results import Results
 
 FORMAT = 2
 UNCHECKED = {"run.json", "config.yaml", "metrics.json", "predictions.csv", "answers.parquet"}
@@ -41,7 +41,9 @@ RunLike = Run | PathLike
 def check_destination(path: Place, force: bool, inputs: Iterable[Any] = ()) -> None:
     """Even with `force`, only a run is replaced, and none that holds an input."""
     if isinstance(path, Url) and path.exists():
-        problem = "An object store cannot swap two folders in one step, so not even --force replaces it"
+        problem = (
+            "An object store cannot swap two folders in one step, so not even --force replaces it"
+        )
         raise InputError(f"{path} already exists. {problem}. Choose another --out.")
     refuse_to_replace(path, force)
     if (
@@ -50,7 +52,9 @@ def check_destination(path: Place, force: bool, inputs: Iterable[Any] = ()) -> N
         and not (path / "run.json").is_file()
         and (path.is_file() or any(path.iterdir()))
     ):
-        raise InputError(f"{path} exists and is not a run, so --force will not replace it. Choose another --out.")
+        raise InputError(
+            f"{path} exists and is not a run, so --force will not replace it. Choose another --out."
+        )
     refuse_to_overwrite(path, inputs)
 
 
@@ -94,7 +98,8 @@ def _keep_users_files(old: Path, new: Path) -> None:
 
 
 def _write(run: Run, folder: Path) -> None:
-    log, results = run.log, run.results
+    log = run.log
+    results = run.results
     for part in ("history", "models"):
         (folder / part).mkdir(parents=True)
     (folder / "config.yaml").write_text(run.config.as_yaml(), "utf-8")
@@ -104,12 +109,17 @@ def _write(run: Run, folder: Path) -> None:
         write_table(run.predictions, folder / "predictions.csv")
         run.predictions.to_parquet(folder / "predictions.parquet")
         results.test.to_parquet(folder / "test.parquet")
-    labels = {name: pa.ListArray.from_arrays([0, len(v)], v.labels) for name, v in log.vocabularies.items()}
+    labels = {
+        name: pa.ListArray.from_arrays([0, len(v)], v.labels)
+        for name, v in log.vocabularies.items()
+    }
     tables = {"rows": pa.table(log.arrays), "ids": pa.table(labels)} | {
         f"side{s.number}": s.table.arrow for s in run.reader.sides
     }
     for name, table in tables.items():
-        pq.write_table(table, folder / f"history/{name}.parquet", use_dictionary=False, compression="zstd")
+        pq.write_table(
+            table, folder / f"history/{name}.parquet", use_dictionary=False, compression="zstd"
+        )
     named = {f"models/{_file_name(name)}": arrays for name, arrays in run.learnt.arrays.items()}
     for which, ensemble in (("validated", run.validated), ("final", run.final)):
         named |= {f"models/{which}{i}": arrays for i, arrays in enumerate(ensemble.fitted)}
@@ -158,7 +168,11 @@ class Folder:
         self.path = path
         self.home = home
         if not (self.path / "run.json").exists():
-            problem = "is damaged: run.json is missing" if (self.path / "contents.json").exists() else "is not a run"
+            problem = (
+                "is damaged: run.json is missing"
+                if (self.path / "contents.json").exists()
+                else "is not a run"
+            )
             raise InputError(f"{home} {problem}. Name a folder that `playhead train --out` wrote.")
         index = self._json("run.json", "format")
         self.format = index["format"]
@@ -170,18 +184,24 @@ class Folder:
         self.contents = self._json("contents.json", "config")
 
     def damaged(self, name: str) -> InputError:
-        return InputError(f"{self.home} is damaged: {name} is missing or has changed. Copy the run again, or retrain.")
+        return InputError(
+            f"{self.home} is damaged: {name} is missing or has changed. Copy the run again, or retrain."
+        )
 
     def file(self, name: str) -> Path:
         found = self.path / name
         is_inside = found.is_file() and found.resolve().is_relative_to(self.path.resolve())
-        if not is_inside or (name not in UNCHECKED and fingerprint(found) != self.digests.get(name)):
+        if not is_inside or (
+            name not in UNCHECKED and fingerprint(found) != self.digests.get(name)
+        ):
             raise self.damaged(name)
         return found
 
     def _json(self, name: str, *keys: str) -> dict[str, Any]:
         with contextlib.suppress(ValueError):
-            if isinstance(found := json.loads(self.file(name).read_bytes()), dict) and found.keys() >= set(keys):
+            if isinstance(
+                found := json.loads(self.file(name).read_bytes()), dict
+            ) and found.keys() >= set(keys):
                 return found
         raise self.damaged(name)
 
@@ -204,7 +224,8 @@ class Folder:
             raise self.damaged(f"{name}.npz") from None
 
     def results(self) -> Results:
-        metrics, contents = self._json("metrics.json", "metric", "validation", "scores"), self.contents
+        metrics = self._json("metrics.json", "metric", "validation", "scores")
+        contents = self.contents
         frames = self.table("validation").to_pandas(), self.frame("test"), self.frame("answers")
         results = Results(str(self.home), contents["config"], metrics, contents["record"], *frames)
         if self.format == 1:
@@ -227,36 +248,49 @@ def load(path: RunLike, *, allow_plugins: bool = False) -> Run:
 def _read(folder: Folder, allow_plugins: bool) -> Run:
     contents = folder.contents
     if (plugins := contents["config"].get("plugins")) and not allow_plugins:
-        raise InputError(f"{folder.home} needs the plugins {plugins}. If you trust that code, pass --allow-plugins.")
-    config, facts = parse_config(contents["config"], Path()), Facts(**contents["facts"])
+        raise InputError(
+            f"{folder.home} needs the plugins {plugins}. If you trust that code, pass --allow-plugins."
+        )
+    config = parse_config(contents["config"], Path())
+    facts = Facts(**contents["facts"])
     reader = Reader(config.data, config.needs(), facts=facts)
-    for number, (join, is_new) in enumerate(zip(config.data.joins, contents["new_sides"], strict=True)):
+    for number, (join, is_new) in enumerate(
+        zip(config.data.joins, contents["new_sides"], strict=True)
+    ):
         arrow = folder.table(f"history/side{number}")
         table = Table(f"the run's copy of {join.file}", arrow.column_names, arrow)
-        reader.sides.append(Side(join, number, table, config.data.formats.get(join.as_of or ""), is_new))
-    rows, labels, side_values = (
-        folder.table("history/rows"),
-        folder.table("history/ids"),
-        folder.arrays("history/sides"),
-    )
+        reader.sides.append(
+            Side(join, number, table, config.data.formats.get(join.as_of or ""), is_new)
+        )
+    rows = folder.table("history/rows")
+    labels = folder.table("history/ids")
+    side_values = folder.arrays("history/sides")
     log = Log(
         config.data,
         facts,
         {name: np.array(rows[name]) for name in rows.column_names},
-        {name: (link, side_values[str(i)]) for i, (name, link) in enumerate(contents["sides"].items())},
-        {name: Vocabulary(labels[name][0].values, known) for name, known in contents["known"].items()},
+        {
+            name: (link, side_values[str(i)])
+            for i, (name, link) in enumerate(contents["sides"].items())
+        },
+        {
+            name: Vocabulary(labels[name][0].values, known)
+            for name, known in contents["known"].items()
+        },
         frozenset(contents["outcomes"]),
     )
     plan = config.plan()
     learnt = {
-        name: folder.arrays(f"models/{_file_name(name)}") for name, g in plan.generators.items() if g in plan.learners
+        name: folder.arrays(f"models/{_file_name(name)}")
+        for name, g in plan.generators.items()
+        if g in plan.learners
     }
     validated, final = (
         Ensemble(config, [folder.arrays(f"models/{which}{i}") for i in range(len(config.models))])
         for which in ("validated", "final")
     )
     return Run(
-        config, reader, log, Learnt(learnt, contents["snapshot_edge"]), validated, final, folder.arrays("models/blend"),
+        config, reader, log, FittedGenerators(learnt, contents["snapshot_edge"]), validated, final, folder.arrays("models/blend"),
         folder.results(), folder.frame("predictions"), folder.home,
     )  # fmt: skip
 

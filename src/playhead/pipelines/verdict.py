@@ -38,8 +38,12 @@ def notes_on(config: Config) -> list[str]:
         notes = [
             "The score holds for frozen use: a batch of rows is predicted without their labels, and none sees another."
         ]
-    if undated := [join.label(number) for number, join in enumerate(config.data.joins) if not join.as_of]:
-        notes.append(f"Side tables without `as_of` may hold values from after the events: {', '.join(undated)}.")
+    if undated := [
+        join.label(number) for number, join in enumerate(config.data.joins) if not join.as_of
+    ]:
+        notes.append(
+            f"Side tables without `as_of` may hold values from after the events: {', '.join(undated)}."
+        )
     return notes
 
 
@@ -51,7 +55,10 @@ def _against_baseline(metric: str, truth: Truth, predictions: Array, constant: f
         if name != "calibration_error" and advantage(name, truth, predictions, baseline).value < 0:
             own, others = (METRICS[name](truth, line).value for line in (predictions, baseline))
             return f"The model loses to its baseline, a constant prediction: {name} {own:.4f} against {others:.4f}."
-    if metric != "calibration_error" and not advantage(metric, truth, predictions, baseline).excludes_zero:
+    if (
+        metric != "calibration_error"
+        and not advantage(metric, truth, predictions, baseline).excludes_zero
+    ):
         return f"The model is not shown to beat its baseline, a constant prediction: its lead in {metric} may be noise."
     return None
 
@@ -61,7 +68,10 @@ def _too_few(metric: str, truth: Truth) -> str | None:
     counts = {"rows": (rows, FEWEST_ROWS)}
     if METRICS[metric].for_classification:
         positives = int(truth.labels.sum())
-        counts |= {"positives": (positives, FEWEST_OF_A_CLASS), "negatives": (rows - positives, FEWEST_OF_A_CLASS)}
+        counts |= {
+            "positives": (positives, FEWEST_OF_A_CLASS),
+            "negatives": (rows - positives, FEWEST_OF_A_CLASS),
+        }
     short = [f"{what} ({count})" for what, (count, fewest) in counts.items() if count < fewest]
     if not short:
         return None

@@ -26,14 +26,22 @@ class Truth(NamedTuple):
 
     @classmethod
     def of(
-        cls, labels: Array, users: Array | None = None, weights: Array | None = None, periods: Array | None = None
+        cls,
+        labels: Array,
+        users: Array | None = None,
+        weights: Array | None = None,
+        periods: Array | None = None,
     ) -> Self:
         """Without users, each row is its own."""
         return cls(
             labels=np.asarray(labels, float),
-            users=np.arange(len(labels)) if users is None else np.unique(users, return_inverse=True)[1],
+            users=np.arange(len(labels))
+            if users is None
+            else np.unique(users, return_inverse=True)[1],
             weights=np.ones(len(labels)) if weights is None else np.asarray(weights, float),
-            periods=np.zeros(len(labels), int) if periods is None else np.unique(periods, return_inverse=True)[1],
+            periods=np.zeros(len(labels), int)
+            if periods is None
+            else np.unique(periods, return_inverse=True)[1],
         )
 
     def take(self, rows: Array) -> Self:
@@ -68,7 +76,10 @@ def auc(truth: Truth, predictions: Array) -> Score:
     beaten = 1 - (np.cumsum(positives) - positives / 2) / positives.sum()
     value = float((positives * beats).sum() / positives.sum())
     influences = (beats - value) / positives.sum(), (beaten - value) / negatives.sum()
-    return Score(value, np.where(truth.labels > 0, influences[0][level], influences[1][level]) * truth.weights)
+    return Score(
+        value,
+        np.where(truth.labels > 0, influences[0][level], influences[1][level]) * truth.weights,
+    )
 
 
 def user_auc(truth: Truth, predictions: Array) -> Score:
@@ -77,8 +88,11 @@ def user_auc(truth: Truth, predictions: Array) -> Score:
     level, positives, negatives = _by_level(truth, truth.users * np.int64(len(ranks)) + ranks)
     owners = np.zeros(len(positives), np.int64)
     owners[level] = truth.users
-    own_positives, own_negatives = np.bincount(owners, positives), np.bincount(owners, negatives)
-    below = np.cumsum(negatives) - negatives / 2 - (np.cumsum(own_negatives) - own_negatives)[owners]
+    own_positives = np.bincount(owners, positives)
+    own_negatives = np.bincount(owners, negatives)
+    below = (
+        np.cumsum(negatives) - negatives / 2 - (np.cumsum(own_negatives) - own_negatives)[owners]
+    )
     pairs = own_positives * own_negatives
     aucs = np.bincount(owners, positives * below) / np.where(pairs > 0, pairs, 1)
     return _mean(aucs[truth.users], ((pairs > 0) / np.bincount(truth.users))[truth.users])
@@ -90,24 +104,32 @@ def pr_auc(truth: Truth, predictions: Array) -> Score:
     taken = np.maximum(np.cumsum(positives + negatives), 1e-300)
     precision = np.cumsum(positives) / taken
     value = float((positives * precision).sum() / positives.sum())
-    gain, loss = (np.cumsum((positives * part / taken)[::-1])[::-1] for part in (1 - precision, precision))
+    gain, loss = (
+        np.cumsum((positives * part / taken)[::-1])[::-1] for part in (1 - precision, precision)
+    )
     influence = np.where(truth.labels > 0, (precision - value + gain)[level], -loss[level])
     return Score(value, influence * truth.weights / positives.sum())
 
 
 def calibration_bins(predictions: Array) -> Array:
     """Tenths of the rows, by prediction."""
-    return np.searchsorted(np.quantile(predictions, np.linspace(0, 1, CALIBRATION_BINS + 1)[1:-1]), predictions)
+    return np.searchsorted(
+        np.quantile(predictions, np.linspace(0, 1, CALIBRATION_BINS + 1)[1:-1]), predictions
+    )
 
 
 def calibration_error(truth: Truth, predictions: Array) -> Score:
     """The mean gap between the predicted and the true rate, over tenths of the rows."""
-    bins, errors = calibration_bins(predictions), predictions - truth.labels
+    bins = calibration_bins(predictions)
+    errors = predictions - truth.labels
     return _mean(errors * np.sign(np.bincount(bins, errors * truth.weights))[bins], truth.weights)
 
 
 def log_loss(truth: Truth, predictions: Array) -> Score:
-    return _mean(-np.log(np.clip(np.where(truth.labels > 0, predictions, 1 - predictions), 1e-15, 1)), truth.weights)
+    return _mean(
+        -np.log(np.clip(np.where(truth.labels > 0, predictions, 1 - predictions), 1e-15, 1)),
+        truth.weights,
+    )
 
 
 def rmse(truth: Truth, predictions: Array) -> Score:
@@ -142,7 +164,9 @@ class Metric:
         """The value is NaN where there is none, as for AUC on rows of one class."""
         with np.errstate(invalid="ignore", divide="ignore"):
             return (
-                self.function(truth, np.asarray(predictions, float)) if len(predictions) else Score(np.nan, np.zeros(0))
+                self.function(truth, np.asarray(predictions, float))
+                if len(predictions)
+                else Score(np.nan, np.zeros(0))
             )
 
 
@@ -159,7 +183,9 @@ METRICS = {
 
 
 def metrics_for(is_classification: bool) -> list[str]:
-    return [name for name, metric in METRICS.items() if metric.for_classification == is_classification]
+    return [
+        name for name, metric in METRICS.items() if metric.for_classification == is_classification
+    ]
 
 
 def default_metric(labels: LabelSummary, is_classification: bool) -> str:
@@ -172,4 +198,6 @@ def scores(truth: Truth, predictions: Array, is_classification: bool) -> dict[st
     """None where a metric has no value."""
     names = metrics_for(is_classification)
     values = in_parallel(lambda name: METRICS[name](truth, predictions).value, names)
-    return {name: None if np.isnan(value) else value for name, value in zip(names, values, strict=True)}
+    return {
+        name: None if np.isnan(value) else value for name, value in zip(names, values, strict=True)
+    }

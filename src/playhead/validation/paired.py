@@ -28,15 +28,20 @@ def interval(metric: str, truth: Truth, predictions: Array) -> Interval:
 def advantage(metric: str, truth: Truth, predictions: Array, others: Array) -> Interval:
     """By how much `predictions` score better than `others` do on the same rows."""
     measure = METRICS[metric]
-    a, b = measure(truth, predictions), measure(truth, others)
-    return _interval(Score(measure.sign * (a.value - b.value) + 0.0, a.influence - b.influence), truth, metric)
+    a = measure(truth, predictions)
+    b = measure(truth, others)
+    return _interval(
+        Score(measure.sign * (a.value - b.value) + 0.0, a.influence - b.influence), truth, metric
+    )
 
 
 def _interval(score: Score, truth: Truth, metric: str) -> Interval:
     """The wider of the spreads that resampling users and resampling periods would show."""
     by_user = np.bincount(truth.users, score.influence)
     by_period = np.bincount(truth.periods, score.influence)
-    draws = [sums for sums, fewest in ((by_user, 2), (by_period, FEWEST_PERIODS)) if len(sums) >= fewest]
+    draws = [
+        sums for sums, fewest in ((by_user, 2), (by_period, FEWEST_PERIODS)) if len(sums) >= fewest
+    ]
     most_freedom = np.inf
     if METRICS[metric].for_classification:  # a ranking is no surer than its rarer class is large
         most_freedom = min(truth.labels.sum(), (1 - truth.labels).sum()) - 1

@@ -22,12 +22,17 @@ NEARLY_ALL = 0.9
 
 def shape_of(log: Log, rows: Log) -> Shape:
     """`rows` must have been read with the log's vocabularies."""
-    users, size = rows.users.codes, rows.users.size
+    users = rows.users.codes
+    size = rows.users.size
     known = np.bincount(log.users.codes, minlength=size)[users] > 0
-    singles = (np.bincount(log.users.codes) == 1).sum() / len(log)  # how often a random row's user would be new
+    singles = (np.bincount(log.users.codes) == 1).sum() / len(
+        log
+    )  # how often a random row's user would be new
     if known.mean() < 1 - NEARLY_ALL and singles < 0.5:
         return "new users"
-    one_each = np.count_nonzero(np.bincount(users)) > 0.98 * len(rows) and _would_repeat(log, len(rows))
+    one_each = np.count_nonzero(np.bincount(users)) > 0.98 * len(rows) and _would_repeat(
+        log, len(rows)
+    )
     if not log.data.time:
         if is_in_label_order(log):
             return "random"
@@ -37,7 +42,11 @@ def shape_of(log: Log, rows: Log) -> Shape:
         return "period"
     last = np.full(size, np.iinfo(np.int64).min)
     np.maximum.at(last, log.users.codes, log.when)
-    return "next" if known.any() and (rows.when >= last[users])[known].mean() > NEARLY_ALL else "random"
+    return (
+        "next"
+        if known.any() and (rows.when >= last[users])[known].mean() > NEARLY_ALL
+        else "random"
+    )
 
 
 def rows_per_user(rows: Log) -> int:
@@ -47,7 +56,10 @@ def rows_per_user(rows: Log) -> int:
 def _would_repeat(log: Log, draws: int) -> bool:
     """Whether as many random rows of the log would often share a user."""
     chances = np.bincount(log.users.codes) / len(log)
-    return bool((1 - (1 - chances) ** draws).sum() < NEARLY_ALL * draws and len(log) > 2 * np.count_nonzero(chances))
+    return bool(
+        (1 - (1 - chances) ** draws).sum() < NEARLY_ALL * draws
+        and len(log) > 2 * np.count_nonzero(chances)
+    )
 
 
 def _continues(log: Log, rows: Log) -> bool:
@@ -56,11 +68,16 @@ def _continues(log: Log, rows: Log) -> bool:
     place = (np.arange(len(log)) + 0.5) / len(log) - 0.5
     ids_drift = False
     for name in columns:
-        codes, later = log.ids(name).codes, rows.ids(name)
-        counts, sums = np.bincount(codes, minlength=later.size), np.bincount(codes, place, later.size)
-        others = (sums[codes] - place) / np.maximum(counts[codes] - 1, 1)  # where the same id's other rows lie
+        codes = log.ids(name).codes
+        later = rows.ids(name)
+        counts = np.bincount(codes, minlength=later.size)
+        sums = np.bincount(codes, place, later.size)
+        others = (sums[codes] - place) / np.maximum(
+            counts[codes] - 1, 1
+        )  # where the same id's other rows lie
         if others.std() and np.corrcoef(place, others)[0, 1] > 0.1 + 4 / len(log) ** 0.5:
-            ids_drift, seen = True, later.codes[counts[later.codes] > 0]
+            ids_drift = True
+            seen = later.codes[counts[later.codes] > 0]
             unseen = 1 - len(seen) / len(rows) - (counts == 1).sum() / len(log)
             lean = (sums[seen] / counts[seen]).mean() if len(seen) else 0.5
             if unseen > 0.2 or lean > others.std() * (0.5 + 4 / len(rows) ** 0.5):

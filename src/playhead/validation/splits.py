@@ -17,7 +17,8 @@ from playhead.data.times import find_format, to_time
 from playhead.history.clocks import Clock, Ticks, Time
 from playhead.history.rounds import count_rounds
 
-STOPPING_SHARE, STOPPING_ROWS = 0.1, 30_000
+STOPPING_SHARE = 0.1
+STOPPING_ROWS = 30_000
 WIDER_SHARES = (0.3, 0.4, 0.5)
 NO_LABELLED_ROW = "validation: it holds out no labelled row. Hold out more, or choose another kind."
 
@@ -80,7 +81,9 @@ class LastN(Validation):
     live: bool = True
 
     def marks(self, log: Log, clock: Clock, seed: int) -> Array:
-        rounds = count_rounds(log.users.codes, clock.position(log), clock.matching(log) & log.is_labelled)
+        rounds = count_rounds(
+            log.users.codes, clock.position(log), clock.matching(log) & log.is_labelled
+        )
         return (rounds > 0) & (rounds <= self.n)
 
     def ranked(self, marks: Array, log: Log) -> Array:
@@ -94,7 +97,9 @@ class LastN(Validation):
 
     def stopping(self, log: Log, clock: Clock, seed: int) -> Array:
         last = count_rounds(log.users.codes, clock.position(log), np.ones(len(log), bool)) <= self.n
-        return last & (uniform(log.user_hashes(), f"stop {seed}") < _stopping_share(log) / last.mean())
+        return last & (
+            uniform(log.user_hashes(), f"stop {seed}") < _stopping_share(log) / last.mean()
+        )
 
 
 @VALIDATIONS.register
@@ -116,7 +121,9 @@ class Cut(Validation):
         if self.last and self.after:
             raise wrong("after", "give either `last` or `after`.")
         if self.after and self.periods > 1:
-            raise wrong("periods", "needs `last` or `share`, the length of a period, in place of `after`.")
+            raise wrong(
+                "periods", "needs `last` or `share`, the length of a period, in place of `after`."
+            )
         return self
 
     def marks(self, log: Log, clock: Clock, seed: int) -> Array:
@@ -129,19 +136,29 @@ class Cut(Validation):
         if not len(ranked):
             raise InputError(NO_LABELLED_ROW)
         last = int(ranked[len(ranked) - 1])
-        if (self.after or isinstance(self.last, str)) and (not log.data.time or clock.kind == "order"):
-            raise InputError("validation: a cut at a time needs data.time and a clock that goes by it. Give rows.")
+        if (self.after or isinstance(self.last, str)) and (
+            not log.data.time or clock.kind == "order"
+        ):
+            raise InputError(
+                "validation: a cut at a time needs data.time and a clock that goes by it. Give rows."
+            )
         if self.after:
-            cells = Cells("the cut", pa.array([self.after]), "validation.after", lambda _: "validation.after")
+            cells = Cells(
+                "the cut", pa.array([self.after]), "validation.after", lambda _: "validation.after"
+            )
             edge = to_time(cells, find_format(cells, log.facts.formats.get(str(log.data.time))))[0]
         elif isinstance(self.last, str):
             edge = last - nanoseconds(self.last)
         else:
             edge = ranked[max(0, len(ranked) - (self.last or round(self.share * len(ranked))) - 1)]
-            edge = min(edge, last - 1)  # where the last time alone has more rows than were asked for
+            edge = min(
+                edge, last - 1
+            )  # where the last time alone has more rows than were asked for
         if block := clock.block():
             origin = clock.edge(clock.last_position(log))
-            return origin + min(round((edge - origin) / block), (last - 1 - origin) // block) * block
+            return (
+                origin + min(round((edge - origin) / block), (last - 1 - origin) // block) * block
+            )
         return edge
 
     def wider(self) -> list[Self]:

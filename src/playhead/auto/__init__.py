@@ -1,0 +1,1 @@
+"""What proposes configs: `init`, its survey and its recipes, and `search`."""

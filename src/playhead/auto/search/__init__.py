@@ -1,0 +1,5 @@
+"""`search`: tries further features and settings within a budget, and writes the better config."""
+
+from playhead.auto.search.command import search
+
+__all__ = ["search"]

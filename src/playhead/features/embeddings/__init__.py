@@ -1,0 +1,1 @@
+"""Generators that place users and items in one space, fitted on a snapshot."""

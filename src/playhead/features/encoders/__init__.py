@@ -1,0 +1,1 @@
+"""Generators that encode a row's own columns, and need no history."""

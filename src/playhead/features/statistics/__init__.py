@@ -1,0 +1,1 @@
+"""Generators that keep running statistics of history."""

@@ -1,5 +1,0 @@
-"""`search`: tries further features and settings within a budget, and writes the better config."""
-
-from playhead.pipelines.search.command import search
-
-__all__ = ["search"]

@@ -1,1 +1,0 @@
-"""Results as plain data, then as terminal tables or one HTML page."""

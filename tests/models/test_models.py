@@ -1,0 +1,189 @@
+import numpy as np
+import pandas as pd
+import pytest
+from conftest import FEATURES, config_for, featurize
+from sklearn.metrics import adjusted_rand_score
+
+import playhead
+from playhead import InputError
+from playhead.models import fm
+from playhead.models.blends import apply_blend, fit_blend
+from playhead.models.post import Clip, Pull
+
+
+@pytest.fixture(scope="module")
+def low_rank():
+    random, rows = np.random.default_rng(0), 20_000
+    p, q, ages = random.normal(size=(200, 2)), random.normal(size=(60, 2)), random.random(200)
+    users, items = random.integers(200, size=rows), random.integers(60, size=rows)
+    truth = 3 + (p[users] * q[items]).sum(axis=1) + 2 * ages[users]
+    frame = pd.DataFrame(
+        {"user": users, "item": items, "rating": truth + random.normal(0, 0.3, rows)}
+    )
+    joins = [{"file": pd.DataFrame({"user": range(200), "age": ages}), "by": "user"}]
+    data = {"train": frame, "user": "user", "item": "item", "target": "rating", "joins": joins}
+    return {"data": data, "features": [{"kind": "scale", "names": "age"}]}
+
+
+MACHINES = [
+    {"kind": "fm", "factors": 4, "step": 0.02, "l2": {"user_factors": 0.01, "item_factors": 0.01}},
+    {"kind": "bayesian_fm", "factors": 4},
+]
+
+
+@pytest.mark.parametrize("model", MACHINES, ids=["fm", "bayesian_fm"])
+def test_a_planted_low_rank_model_is_recovered(low_rank, model):
+    assert playhead.train(low_rank | {"models": model}).metrics["validation"] < 0.33
+    assert playhead.train(low_rank | {"models": model | {"factors": 0}}).metrics["validation"] > 1
+
+
+@pytest.mark.parametrize("model", MACHINES, ids=["fm", "bayesian_fm"])
+def test_it_is_recovered_from_a_0_1_target_too(low_rank, model):
+    data = low_rank["data"] | {"derive": {"liked": "rating > 4"}, "target": "liked"}
+    assert playhead.train(low_rank | {"data": data, "models": model}).metrics["validation"] > 0.94
+
+
+@pytest.mark.parametrize("is_logistic", [False, True])
+def test_a_step_of_sgd_follows_the_gradient_by_finite_differences(is_logistic):
+    random, l2, x = (
+        np.random.default_rng(0),
+        np.array([0.1, 0.2, 0.3, 0.4, 0.5], np.float32),
+        np.array([0.5, -2], np.float32),
+    )
+    weights = tuple(
+        random.normal(0, 0.5, shape).astype(np.float32) for shape in [(1, 3), (1, 3), 1, 1, 2]
+    )
+
+    def loss(flat):
+        p, q, user, item, linear = parts = np.split(flat, [3, 6, 7, 8])
+        score = 0.3 + p @ q + user[0] + item[0] + linear @ x
+        penalty = sum(rate * part @ part / 2 for rate, part in zip(l2, parts, strict=True))
+        return (np.logaddexp(0, -score) if is_logistic else (1 - score) ** 2 / 2) + penalty
+
+    before = np.concatenate([w.ravel() for w in weights]).astype(float)
+    rows = (
+        np.zeros(1, np.int32),
+        np.zeros(1, np.int32),
+        np.array([0, 2]),
+        np.array([0, 1], np.int32),
+        x,
+    )
+    fm.sgd(
+        np.zeros(1, int),
+        np.ones(1),
+        np.ones(1),
+        np.float32(0.1),
+        l2,
+        rows,
+        weights,
+        0.3,
+        is_logistic,
+    )
+    gradient = [(loss(before + step) - loss(before - step)) / 2e-6 for step in 1e-6 * np.eye(10)]
+    np.testing.assert_allclose(
+        (before - np.concatenate([w.ravel() for w in weights])) / 0.1, gradient, atol=1e-4
+    )
+
+
+def test_a_diverging_fit_stops_with_a_message_and_writes_nothing(low_rank, tmp_path):
+    with pytest.raises(InputError, match=r"models\[0\].step: the fit diverged"):
+        playhead.train(low_rank | {"models": {"kind": "fm", "step": 5}}, tmp_path / "run")
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("kind", ["cosine_clusters", "svd", "user2vec", "als"])
+def test_an_embedding_recovers_planted_taste_groups(kind):
+    random, rows = np.random.default_rng(0), 40_000
+    users = random.integers(400, size=rows)
+    groups = np.where(random.random(rows) < 0.7, users % 5, random.integers(5, size=rows))
+    frame = pd.DataFrame(
+        {
+            "user": users,
+            "item": groups + 5 * random.integers(100, size=rows),
+            "time": range(rows),
+            "label": 1,
+        }
+    )
+    frame.loc[rows - 500 :, "user"] += 400 * (frame["user"] < 200) - frame["user"] // 10 * 10 * (
+        frame["user"] < 200
+    )  # newcomers
+    generator = {"kind": kind, "clusters": 5, "outputs": ["cluster", "affinity"]}
+    found = featurize(frame, [generator], {"item": "item"}).set_axis(
+        ["cluster", "affinity"], axis=1
+    )[rows // 2 :]
+    last = found.groupby(frame["user"])["cluster"].last()
+    assert adjusted_rand_score(last.index % 5, last) > 0.9
+    assert all(last[newcomer] == last[newcomer - 400] for newcomer in range(400, 410))
+    is_own = frame["item"] % 5 == frame["user"] % 5
+    assert found["affinity"][is_own].mean() > found["affinity"][~is_own].mean() + 0.2
+
+
+def test_blends():
+    random = np.random.default_rng(0)
+    labels = random.random(5000)
+    predictions = labels + random.normal(0, [[0.1], [0.2]], (2, 5000))
+    np.testing.assert_allclose(
+        fit_blend("weights", predictions, labels)["weights"], [0.8, 0.2], atol=0.03
+    )
+    np.testing.assert_allclose(
+        apply_blend(fit_blend("mean", predictions, labels), predictions), predictions.mean(axis=0)
+    )
+    stretched = predictions * [[1], [100]]
+    orders = [
+        np.argsort(apply_blend(fit_blend("rank", p, labels), p).round(9), kind="stable")[:50]
+        for p in (predictions, stretched)
+    ]
+    assert set(orders[0][:40]) <= set(orders[1])
+
+
+def test_clip_and_pull():
+    assert Clip(low=0, high=100).apply(np.array([-3.0, 50, 104]), None).tolist() == [0, 50, 100]
+    low, high, count = np.full(4, 40.0), np.full(4, 60.0), np.array([4, 4, 4, 3])
+    pulled = Pull(fewest=4).apply(np.array([30.0, 36, 70, 70]), np.array([low, high, low, count]))
+    np.testing.assert_allclose(pulled, [33, 36, 67, 70])
+
+
+@pytest.mark.parametrize(
+    "model", ["xgboost", "lightgbm", "fm", {"kind": "bayesian_fm", "sweeps": 8}, "net"], ids=str
+)
+@pytest.mark.parametrize("target", ["label", "played"])
+def test_a_models_contributions_sum_to_its_prediction(log, later, model, target):
+    features = [
+        *FEATURES,
+        {"kind": "one_hot", "keys": "genre"},
+        {"kind": "tags", "column": "moods"},
+    ]
+    run = playhead.train(
+        config_for(log, features, {"target": target, "outcomes": []}, models=model)
+    )
+    why = run.explain(later.iloc[0].to_dict())
+    assert "(other steps)" not in set(why["feature"]) or abs(why["contribution"].iloc[-1]) < 1e-3
+    assert why["contribution"].sum() == pytest.approx(run.predict(later[:1])[target][0])
+    assert len(why) > 3
+
+
+def test_user2vec_places_more_users_than_its_budget_allows_by_their_items():
+    random, rows = np.random.default_rng(0), 60_000
+    users = random.integers(3000, size=rows)
+    frame = pd.DataFrame(
+        {"user": users, "item": users % 3 + 3 * random.integers(20, size=rows), "label": users % 2}
+    )
+    generator = {
+        "kind": "user2vec",
+        "dimensions": 8,
+        "clusters": 3,
+        "outputs": "cluster",
+        "budget": 50_000,
+    }
+    found = featurize(frame, [generator], {"item": "item"}).iloc[rows // 2 + 1 :, 0].dropna()
+    assert adjusted_rand_score(users[found.index] % 3, found) > 0.9
+
+
+def test_xgboosts_linear_booster_gets_no_settings_of_trees(log):
+    run = playhead.train(
+        config_for(
+            log, models=[{"kind": "xgboost", "trees": 30, "params": {"booster": "gblinear"}}]
+        )
+    )
+    assert run.metrics["validation"] > 0.55
+    assert len(playhead.importance(run)) == run.metrics["features"]
