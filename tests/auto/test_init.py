@@ -5,17 +5,19 @@ from conftest import cli
 
 import playhead
 from playhead import InputError
-from playhead.pipelines.config import load_config
+from playhead.auto.document import Document
+from playhead.pipelines.config import load_config, read_yaml
 
 
 @pytest.fixture(scope="module")
 def shop():
     random, rows = np.random.default_rng(0), 6000
-    frame = pd.DataFrame({
-        "CustomerID": random.integers(300, size=rows), "product": random.integers(80, size=rows) + 1000,
-        "seen_at": pd.to_datetime(1_700_000_000 + np.sort(random.integers(40 * 86400, size=rows)), unit="s"),
-        "price": random.random(rows).round(2), "partition": random.choice(["top", "middle", "low"], rows),
-    })  # fmt: skip
+    frame = pd.DataFrame({"CustomerID": random.integers(300, size=rows)})
+    frame["product"] = random.integers(80, size=rows) + 1000
+    seconds = 1_700_000_000 + np.sort(random.integers(40 * 86400, size=rows))
+    frame["seen_at"] = pd.to_datetime(seconds, unit="s")
+    frame["price"] = random.random(rows).round(2)
+    frame["partition"] = random.choice(["top", "middle", "low"], rows)
     return frame.assign(
         bought=(random.random(rows) < 0.2 + 0.6 * (frame["product"] % 2)).astype(int)
     )
@@ -178,7 +180,7 @@ def test_the_emi_recipe_reads_a_ragged_survey_and_merges_its_twin_columns(tmp_pa
         for artist in range(4):
             good, own = (
                 random.integers(2),
-                random.choice(["Don`t know", "Don’t know", "Own a lot", "Own none"]),
+                random.choice(["Don`t know", "Don\u2019t know", "Own a lot", "Own none"]),
             )
             lines.append(
                 f"{user},{artist},{own},{good},{user % 2}"
@@ -214,6 +216,20 @@ def test_odd_names_stay_text_in_the_config(shop, tmp_path):
     config = load_config(tmp_path / "c.yaml")
     assert config.features[0].names == ("a: b\nplugins: [x]", "#null, {y}")
     assert (config.seed, config.plugins) == (0, ())
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["a\nseed: 5", "a\rb", "a\x85b", "a\u2028b", "# it's", '"a", b', "a.b", "? a", "x, " * 60],
+)
+def test_an_odd_name_breaks_out_of_no_comment_key_or_value(tmp_path, name):
+    document = Document.empty(heading=name)
+    document.put(["data", "derive", name], name, reason=name)
+    document.append(["features"], {name: [name] * 30}, reason=name)
+    document.remark("features", name)
+    (tmp_path / "c.yaml").write_text(document.text(), "utf-8")
+    expected = {"data": {"derive": {name: name}}, "features": [{name: [name] * 30}]}
+    assert read_yaml(tmp_path / "c.yaml") == expected
 
 
 @pytest.mark.parametrize(

@@ -3,10 +3,11 @@ import pandas as pd
 import pytest
 
 import playhead
-from playhead.auto.search import tuning
-from playhead.auto.search.document import Document
-from playhead.auto.search.evaluator import Evaluator
+from playhead.auto.document import Document
+from playhead.auto.search import edits, tuning
+from playhead.auto.search.evaluator import make_evaluators
 from playhead.pipelines.config import load_config
+from playhead.testing import sample_log
 
 CONFIG = """\
 data: {train: log.csv, test: test.csv, user: user, time: time, target: label}
@@ -90,13 +91,13 @@ def test_a_spent_budget_stops_even_the_first_training_and_leaves_the_config_as_i
 
 def test_a_try_that_reuses_features_and_models_predicts_as_one_made_afresh(tmp_path):
     first = Document.of(project(tmp_path, 0.2))
-    first = first.edited(models=[{"kind": "lightgbm", "trees": 9}, {"kind": "xgboost", "trees": 5}])
-    evaluator = Evaluator.pair(first.config)[0]
+    trees = {"kind": "lightgbm", "trees": 9}
+    other = {"kind": "xgboost", "trees": 5}
+    first = edits.with_models(first, [trees, other])
+    evaluator = make_evaluators(first.config).selection
     known = evaluator.run(first.config)
     for change in ({"trees": 20}, {"window": [1, 5]}):
-        changed = first.edited(
-            models=[{"kind": "lightgbm", "trees": 9} | change, first.entries("models")[1]]
-        ).config
+        changed = edits.with_models(first, [trees | change, other]).config
         reusing = evaluator.run(changed, known)
         assert reusing.ensemble.fitted[1] is known.ensemble.fitted[1]
         assert np.array_equal(reusing.predictions, evaluator.run(changed).predictions)
@@ -108,3 +109,90 @@ def test_users_with_two_rows_each_can_be_searched(tmp_path):
     log.assign(user=log.index % 6000).to_csv(tmp_path / "log.csv", index=False)
     config.write_text(CONFIG.replace("validation: cut", "validation: last_n"))
     assert playhead.search(config)["gain"].iloc[-1] > 0.05
+
+
+@pytest.mark.parametrize("recipe", ["auto", "deezer", "emi"])
+def test_a_file_that_init_wrote_is_written_back_as_it_was(tmp_path, recipe):
+    log = sample_log().assign(constant=1)
+    playhead.init(log, "label", tmp_path / "c.yaml", recipe=recipe)
+    assert Document.of(tmp_path / "c.yaml").text(tmp_path) == (tmp_path / "c.yaml").read_text()
+
+
+def test_edits_keep_each_comment_with_its_entry(tmp_path):
+    (tmp_path / "c.yaml").write_text("""\
+data:
+  train: log.csv
+  user: user
+  target: label
+  derive:
+    # About twice.
+    twice: 2 * price
+
+# About the features.
+features:
+  # About the first.
+  - {kind: count, name: first, keys: [user]}  # Beside the first.
+  # About the second.
+  - kind: count
+    name: second
+    keys: [item]  # Beside the second.
+  # About the third.
+  - {kind: count, name: third, keys: [shop]}
+  # A last remark.
+
+models:
+  # About the net.
+  - net
+  # About the trees.
+  - {kind: lightgbm, use: [first, second]}
+
+# About the metric.
+metric: auc
+# The end.
+""")
+    first = Document.of(tmp_path / "c.yaml")
+    edited = edits.without_features(first, "first")
+    edited = edits.without_features(edited, "third")
+    edited = edits.with_features(edited, [{"kind": "target_mean", "keys": ["user"]}])
+    edited = edits.with_models(edited, [{"kind": "xgboost"}, edited.entries("models")[1]])
+    edited = edits.with_derived_columns(edited, {"half": "price / 2", "twice": "0"})
+    edited.put(["blend"], "weights", "About the blend.")
+    expected = """\
+data:
+  train: log.csv
+  user: user
+  target: label
+  derive:
+    half: price / 2
+    # About twice.
+    twice: 2 * price
+
+# About the features.
+features:
+  # About the second.
+  - kind: count
+    name: second
+    keys: [item]  # Beside the second.
+  - {kind: target_mean, keys: [user]}
+  # A last remark.
+
+models:
+  - {kind: xgboost}
+  # About the trees.
+  - {kind: lightgbm, use: [second, target_mean]}
+
+# About the blend.
+blend: weights
+
+# About the metric.
+metric: auc
+# The end.
+"""
+    assert edited.text() == expected
+    assert first.text() == (tmp_path / "c.yaml").read_text()
+
+
+def test_a_comment_beside_a_short_entry_does_not_garble_the_long_one_after_it(tmp_path):
+    text = "features:\n  - {kind: calendar}  # Beside.\n  - kind: count\n    keys: [user]\n"
+    (tmp_path / "c.yaml").write_text(text)
+    assert Document.of(tmp_path / "c.yaml").text() == text

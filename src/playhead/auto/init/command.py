@@ -1,31 +1,30 @@
-"""`init` from end to end: survey the files, choose the validation, fill in a recipe, and check that it trains."""
+"""The steps of `init`: survey the files, choose the validation, apply a recipe, and check it."""
 
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import pyarrow as pa
-import pyarrow.parquet as pq
-
-from playhead.auto.draft import Draft
+from playhead.auto.document import Document
 from playhead.auto.init.account import account_of
-from playhead.auto.init.timing import choose_timing
+from playhead.auto.init.data_section import InputFiles, put_data_section
+from playhead.auto.init.timing import Timing, choose_timing
 from playhead.auto.recipes import RECIPES
 from playhead.auto.recipes.context import RecipeContext
-from playhead.auto.survey import Choices, Survey, survey
+from playhead.auto.survey import Choices, Survey
+from playhead.auto.survey import survey as survey_files
 from playhead.auto.survey.known import by_reason
 from playhead.base.errors import InputError, nearest
 from playhead.base.files import atomic, refuse_to_replace
-from playhead.base.places import PathLike, Place, place
+from playhead.base.places import PathLike, place
 from playhead.base.settings import as_list, parse
 from playhead.base.work import logger
 from playhead.data.labels import LabelSummary
+from playhead.data.log import Log
 from playhead.data.reader import Reader
-from playhead.data.settings import Data, TextFile, as_source, is_frame, relative_to
-from playhead.data.tables import Table
+from playhead.data.settings import Data, TextFile, as_source
 from playhead.data.writing import refuse_to_overwrite
 from playhead.history.clocks import CLOCKS
-from playhead.pipelines.config import Config, parse_config
+from playhead.pipelines.config import Config
 from playhead.pipelines.history import History, with_metric
 from playhead.pipelines.trial import split
 from playhead.validation.metrics import default_metric
@@ -33,8 +32,11 @@ from playhead.validation.splits import VALIDATIONS
 
 METRIC_REASONS = {
     "pr_auc": "Positives are rare, so the score is average precision.",
-    "tweedie_deviance": "The amounts are skewed, so the loss and the score are Tweedie's, not squared error.",
+    "tweedie_deviance": (
+        "The amounts are skewed, so the loss and the score are Tweedie's, not squared error."
+    ),
 }
+"""The default metrics that would surprise a user, and so are written into the config."""
 
 
 def init(
@@ -64,36 +66,53 @@ def init(
 ) -> Config:
     """Propose a config for a log, and write it to `out` with the reason for each choice.
 
-    Roles that are not given are found. A column counts as an outcome, and is no feature of its own row, until the files
-    show that it is known before the event. `known` and `outcome` name columns to overrule that; `known="all"` trusts
-    every column. `delay` is how long a label takes to be known, such as "7d" or 0. `positive` is the class to predict.
-    Where no choice is safe, InputError names the argument that settles it.
+    Roles that are not given are found. A column counts as an outcome, and is no feature of its own
+    row, until the files show that it is known before the event. Where no choice is safe, InputError
+    names the argument that settles it.
 
-    `columns` names those of a file without a header. It, `separator`, `quote`, `encoding`, `sheet` and `decimal` are
-    as in a config's `data`.
-
-    With `out`, a frame is saved as Parquet beside the config, which names it.
+    Args:
+        train: The log: a file, a folder, a glob, a URL, a database's table or a frame.
+        target: The column to predict.
+        out: The config file to write. A frame is saved as Parquet beside it, and named in it.
+        test: The rows to predict. The clock and the validation mirror them.
+        join: Side tables, whose keys are found.
+        user: The column, or the columns, that identify the user.
+        item: The column that identifies the item.
+        time: The column of times.
+        time_format: How the times are written, such as "ms" or "%d/%m/%Y".
+        known: Columns that are known before the event. "all" trusts every column.
+        outcome: Columns that are known only after the event.
+        delay: How long a label takes to be known, such as "7d" or 0.
+        positive: The class whose chance is predicted.
+        columns: The names of the columns, for a file without a header.
+        separator: The character between the cells of a text file.
+        quote: The character that quotes a cell of a text file.
+        encoding: The encoding of a text file.
+        sheet: The sheet of a workbook.
+        decimal: The decimal mark of numbers that are written as text.
+        clock: The kind of clock, in place of the one that would be chosen.
+        recipe: Which features and models to propose: "auto", "deezer" or "emi".
+        force: Whether to replace files that exist.
     """
     if recipe not in RECIPES:
         raise InputError(f"--recipe: unknown recipe {recipe!r}. {nearest(recipe, RECIPES)}")
     if clock and clock not in CLOCKS:
         raise InputError(f"--clock: unknown clock {clock!r}. {nearest(clock, CLOCKS)}")
-    train, test, *sides = map(as_source, [train, test, *as_list(join)])
-    target_file = None if out is None else place(out)
-    if target_file is not None:
-        refuse_to_replace(target_file, force)
-        refuse_to_overwrite(target_file, [train, test, *sides])
-    names = (
-        [name.strip() for name in columns.split(",")] if isinstance(columns, str) else list(columns)
+    train = as_source(train)
+    test = as_source(test)
+    side_sources = [as_source(source) for source in as_list(join)]
+    config_file = None if out is None else place(out)
+    if config_file is not None:
+        refuse_to_replace(config_file, force)
+        refuse_to_overwrite(config_file, [train, test, *side_sources])
+
+    file_settings = _only_given(
+        columns=_column_names(columns),
+        separator=separator,
+        quote=quote,
+        encoding=encoding,
+        sheet=sheet,
     )
-    given = {
-        "columns": names,
-        "separator": separator,
-        "quote": quote,
-        "encoding": encoding,
-        "sheet": sheet,
-    }
-    written = {name: value for name, value in given.items() if value}
     choices = Choices(
         target=target,
         user=as_list(user or ()),
@@ -106,124 +125,101 @@ def init(
         clock=clock,
         decimal=decimal,
     )
-    found = survey(train, test, sides, choices, parse(TextFile, written))
-    found.roles |= written | ({"decimal": decimal} if decimal else {})
-    draft = Draft(
-        f"The {recipe} recipe, as `playhead init` proposes it. Paths are relative to this file."
+    survey = survey_files(train, test, side_sources, choices, parse(TextFile, file_settings))
+    survey.roles |= file_settings | _only_given(decimal=decimal)
+
+    document = Document.empty(
+        f"The {recipe} recipe, as `playhead init` proposes it. Paths are relative to this file.",
+        folder=config_file.parent if config_file else Path(),
     )
-    files = _Files(target_file)
-    _put_data(draft, found, files, train, test)
-    reason = _put_the_rest(draft, found, parse(Data, _own_data(found, train, test)), recipe, delay)
-    config = parse_config(draft.mapping(), target_file.parent if target_file else Path())
-    _rehearse(config, found)
-    if target_file is not None:
+    files = InputFiles(config_file)
+    put_data_section(document, survey, files, train, test)
+    timing = choose_timing(survey, _data_without_joins(survey, train, test), recipe, delay)
+    _put_recipe(document, survey, timing, recipe)
+    _put_metric(document, timing.log)
+
+    config = document.config
+    _rehearse(config, survey)
+    if config_file is not None:
         files.save_frames(force)
-        with atomic(target_file, force) as file:
-            file.write_text(draft.text(), "utf-8")
-    for line in account_of(found, config, reason):
+        with atomic(config_file, force) as file:
+            file.write_text(document.text(), "utf-8")
+    for line in account_of(survey, config, timing.mirror.reason):
         logger.info("%s", line)
     return config
 
 
-class _Files:
-    """The names by which a config at `out` finds its inputs. A frame gets a file beside it."""
-
-    def __init__(self, out: Place | None) -> None:
-        self._out = out
-        self._frames: dict[Place, Table] = {}
-
-    def name(self, source: Any, table: Table, role: str) -> Any:
-        if self._out is None:
-            return source
-        if is_frame(source):
-            source = (
-                self._out.parent / f"{self._out.name.removesuffix(self._out.suffix)}.{role}.parquet"
-            )
-            self._frames[source] = table
-        return relative_to(source, self._out.parent)
-
-    def save_frames(self, force: bool) -> None:
-        for path, table in self._frames.items():
-            columns = {name: table.cells(name).values for name in table.arrow.column_names}
-            with atomic(path, force) as draft:
-                pq.write_table(pa.table(columns), draft)
+def _column_names(columns: str | Sequence[str]) -> list[str]:
+    if isinstance(columns, str):
+        return [name.strip() for name in columns.split(",")]
+    return list(columns)
 
 
-def _own_data(found: Survey, train: Any, test: Any) -> dict[str, Any]:
-    """The `data` section without the side tables."""
-    outcomes = [name for name in found.held_back if name in found.profiles]
-    return {
+def _only_given(**settings: Any) -> dict[str, Any]:
+    return {name: value for name, value in settings.items() if value}
+
+
+def _data_without_joins(survey: Survey, train: Any, test: Any) -> Data:
+    outcomes_in_log = [name for name in survey.held_back if name in survey.profiles]
+    settings = {
         "train": train,
         "test": test,
-        "formats": found.formats,
-        **found.roles,
-        "outcomes": outcomes,
+        "formats": survey.formats,
+        **survey.roles,
+        "outcomes": outcomes_in_log,
     }
+    return parse(Data, settings)
 
 
-def _put_data(draft: Draft, found: Survey, files: _Files, train: Any, test: Any) -> None:
-    draft.put("data.train", files.name(train, found.train, "train"))
-    if found.test is not None:
-        draft.put("data.test", files.name(test, found.test, "test"))
-    for role, value in found.roles.items():
-        is_one_name = role == "user" and len(value) == 1
-        draft.put(f"data.{role}", value[0] if is_one_name else value, found.reasons.get(role, ""))
-    if found.formats:
-        draft.put("data.formats", found.formats)
-    for number, ((join, reason), table) in enumerate(
-        zip(found.joins, found.side_tables, strict=True)
-    ):
-        entry = {"file": files.name(join.file, table, f"join{number}")}
-        entry["by"] = list(join.by) if list(join.by) == list(join.by.values()) else join.by
-        if join.as_of:
-            entry["as_of"] = join.as_of
-        if join.name or is_frame(join.file):
-            entry["name"] = join.label(number)
-        draft.put("data.joins.-", entry, reason)
-
-
-def _put_the_rest(
-    draft: Draft, found: Survey, data: Data, recipe: str, delay: str | int | None
-) -> str:
-    """The clock, the validation, the recipe and the metric. Returns the reason for the first two."""
-    mirror, log = choose_timing(found, data, recipe, delay)
-    draft.put("clock", mirror.clock, mirror.reason)
-    draft.put("validation", mirror.validation)
-    RECIPES[recipe](
-        RecipeContext(
-            found, log, CLOCKS.build(mirror.clock), VALIDATIONS.build(mirror.validation), draft
-        )
+def _put_recipe(document: Document, survey: Survey, timing: Timing, recipe: str) -> None:
+    """Write the clock and the validation, and the features and models that suit them."""
+    mirror = timing.mirror
+    document.put(["clock"], mirror.clock, mirror.reason)
+    document.put(["validation"], mirror.validation)
+    context = RecipeContext(
+        survey=survey,
+        log=timing.log,
+        clock=CLOCKS.build(mirror.clock),
+        validation=VALIDATIONS.build(mirror.validation),
+        document=document,
     )
-    for reason, names in by_reason(found.left_out).items():
-        draft.note("features", f"Left out, since {reason}: {', '.join(names)}.")
+    RECIPES[recipe](context)
+    for reason, names in by_reason(survey.left_out).items():
+        document.remark("features", f"Left out, since {reason}: {', '.join(names)}.")
+
+
+def _put_metric(document: Document, log: Log) -> None:
     metric = default_metric(LabelSummary.of(log.target), log.is_classification)
     if metric in METRIC_REASONS:
-        draft.put("metric", metric, METRIC_REASONS[metric])
-    return mirror.reason
+        document.put(["metric"], metric, METRIC_REASONS[metric])
 
 
-def _rehearse(config: Config, found: Survey) -> None:
-    """Read and split the files as `train` will, so that a config which it would refuse is never written."""
-    joins = tuple(
-        join.model_copy(update={"file": table, "name": join.label(number)})
-        for number, (join, table) in enumerate(
-            zip(config.data.joins, found.side_tables, strict=True)
-        )
-    )
-    reader = Reader.open(config.data.model_copy(update={"joins": joins}), config.needs())
-    log = reader.training_log(found.train)
-    if found.test is not None:
-        reader.later_log(found.test, log)
+def _rehearse(config: Config, survey: Survey) -> None:
+    """Read and split the files as `train` will, so that no config is written which it refuses."""
+    reader = Reader.open(_with_side_tables(config.data, survey), config.needs())
+    log = reader.training_log(survey.train)
+    if survey.test is not None:
+        reader.later_log(survey.test, log)
     config = with_metric(config, LabelSummary.of(log.target), log.is_classification)
     try:
         parts = split(History.of(config, log))
     except InputError as error:
         raise InputError(
-            f"validation: {found.train.source} has too few rows or times to train on and score. {error}"
+            f"validation: {survey.train.source} has too few rows or times to train on and score. "
+            f"{error}"
         ) from None
     labels = log.target[parts.held_rows[parts.scored]]
     if log.is_classification and labels.min() == labels.max():
         raise InputError(
-            f"validation: the rows that {found.train.source} can spare for it have one class only, so no model can be "
-            "scored. It needs more rows of the other class, late ones too."
+            f"validation: the rows that {survey.train.source} can spare for it have one class "
+            "only, so no model can be scored. It needs more rows of the other class, late ones too."
         )
+
+
+def _with_side_tables(data: Data, survey: Survey) -> Data:
+    """Point the joins at the tables that the survey has read: a frame's file is not written yet."""
+    joins = []
+    for number, join in enumerate(data.joins):
+        in_memory = {"file": survey.side_tables[number], "name": join.label(number)}
+        joins.append(join.model_copy(update=in_memory))
+    return data.model_copy(update={"joins": tuple(joins)})

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -21,130 +22,167 @@ from playhead.validation.mirror import Mirror, default_mirror, mirror_log, mirro
 from playhead.validation.splits import VALIDATIONS
 from playhead.validation.widening import widened
 
+ZERO_DURATION = r"0+(\.0*)?\s*[a-zA-Z]*"
+"""Zero, with or without a unit: `0`, `0d` or `0.0 h`."""
 
-def choose_timing(
-    found: Survey, data: Data, recipe: str, delay: str | int | None
-) -> tuple[Mirror, Log]:
-    """Also returns the log that they were chosen on, which has its roles and the clock's columns."""
-    if found.choices.clock == "time" and not data.time:
+
+class Timing(NamedTuple):
+    """The clock and the validation that `init` chose, and the log that it chose them on."""
+
+    mirror: Mirror
+    """The settings of the clock and of the validation, and the reason for them."""
+    log: Log
+    """The training log, with only its roles and the columns that the clock needs."""
+
+
+def choose_timing(survey: Survey, data: Data, recipe: str, delay: str | int | None) -> Timing:
+    """Choose the clock and the validation. Where no choice is safe, raise InputError.
+
+    They mirror the test file, if there is one. `recipe` and `delay` are the arguments of `init`.
+    """
+    chosen_clock = survey.choices.clock
+    if chosen_clock == "time" and not data.time:
         raise InputError(
             "--clock time needs a column of times. Name it with --time, or use --clock order."
         )
-    length = _delay(found, delay)
-    log = _coded(found, data, [])
-    require_something_to_learn(data.target, LabelSummary.of(log.target))
-    if found.test:
-        mirror = mirror_test(data, found.train, found.test, has_delay=length is not None)
-    else:
-        mirror = mirror_log(log, found.choices.clock)
-    mirror = _under_chosen_clock(found, mirror, recipe, length)
-    if not data.time and not found.choices.clock and mirror.clock["kind"] != "folds":
-        mirror = _unless_sorted(found, data, mirror)
-    if needs := CLOCKS.build(mirror.clock).needs():
-        log = _coded(found, data, needs)
-    return _with_enough_of_each_class(mirror, log), log
-
-
-def _coded(found: Survey, data: Data, needs: list[Need]) -> Log:
-    return Reader.open(data, needs).training_log(found.train)
-
-
-def _delay(found: Survey, delay: str | int | None) -> str | None:
-    """None where labels are known at once."""
-    clock = found.choices.clock
     if delay is None:
-        if clock in (None, "time") and is_table_of_snapshots(found):
-            raise InputError(
-                f"{found.train.source} looks like a table of snapshots: many users have one row on each of the same "
-                "dates. If a label looks ahead, such as churn within 90 days, the labels of successive dates overlap. "
-                "Say how long a label takes to be known, such as --delay 90d, or --delay 0 if it is known at once."
-            )
-        _require_labels_of_their_own(found)
-        return None
-    if re.fullmatch(r"0+(\.0*)?\s*[a-zA-Z]*", str(delay).strip()):
+        _require_no_overlap_of_labels(survey)
+    label_delay = _checked_delay(survey, delay)
+    log = _read_log(survey, data, needs=[])
+    require_something_to_learn(data.target, LabelSummary.of(log.target))
+
+    if survey.test:
+        mirror = mirror_test(data, survey.train, survey.test, has_delay=label_delay is not None)
+    else:
+        mirror = mirror_log(log, chosen_clock)
+    if label_delay:
+        mirror = _with_delay(mirror, label_delay)
+    else:
+        mirror = _under_chosen_clock(mirror, chosen_clock, recipe)
+    if not data.time and not chosen_clock and mirror.clock["kind"] != "folds":
+        mirror = _with_folds_if_sorted(mirror, survey, data)
+
+    if needs := CLOCKS.build(mirror.clock).needs():
+        log = _read_log(survey, data, needs)
+    return Timing(_with_enough_of_each_class(mirror, log), log)
+
+
+def _read_log(survey: Survey, data: Data, needs: list[Need]) -> Log:
+    return Reader.open(data, needs).training_log(survey.train)
+
+
+def _allows_time_clock(survey: Survey) -> bool:
+    return survey.choices.clock in (None, "time")
+
+
+def _require_no_overlap_of_labels(survey: Survey) -> None:
+    """Ask for --delay where, with labels known at once, one row's could give away another's."""
+    if _allows_time_clock(survey) and is_table_of_snapshots(survey):
+        raise InputError(
+            f"{survey.train.source} looks like a table of snapshots: many users have one row on "
+            "each of the same dates. If a label looks ahead, such as churn within 90 days, the "
+            "labels of successive dates overlap. Say how long a label takes to be known, such as "
+            "--delay 90d, or --delay 0 if it is known at once."
+        )
+    if survey.test:
+        return
+    key = key_with_one_label(survey)
+    if key is None:
+        return
+    problem = (
+        f"In {survey.train.source}, all the rows of one {key} have the same label, so each would "
+        f"give away the others'. Keep one row for each {key}"
+    )
+    if "time" in survey.roles and _allows_time_clock(survey):
+        raise InputError(
+            f"{problem}, or say how long a label takes to be known, such as --delay 90d or "
+            "--delay 0."
+        )
+    raise InputError(
+        f"{problem}. Or pass --delay 0 if, in use, a row's label is known before its next row "
+        "comes."
+    )
+
+
+def _checked_delay(survey: Survey, delay: str | int | None) -> str | None:
+    """Return the delay as a duration, or None where labels are known at once."""
+    if delay is None or re.fullmatch(ZERO_DURATION, str(delay).strip()):
         return None
     try:
         nanoseconds(str(delay))
     except ValueError as error:
         raise InputError(f"--delay: {error}") from None
-    if "time" not in found.roles or clock not in (None, "time"):
+    if "time" not in survey.roles or not _allows_time_clock(survey):
         raise InputError(
-            "--delay needs the time clock. Name the column of times with --time, and leave out --clock."
+            "--delay needs the time clock. Name the column of times with --time, and leave out "
+            "--clock."
         )
     return str(delay)
 
 
-def _require_labels_of_their_own(found: Survey) -> None:
-    key = None if found.test else key_with_one_label(found)
-    if key is None:
-        return
-    problem = (
-        f"In {found.train.source}, all the rows of one {key} have the same label, so each would give away the others'. "
-        f"Keep one row for each {key}"
-    )
-    if "time" in found.roles and found.choices.clock in (None, "time"):
-        raise InputError(
-            f"{problem}, or say how long a label takes to be known, such as --delay 90d or --delay 0."
-        )
-    raise InputError(
-        f"{problem}. Or pass --delay 0 if, in use, a row's label is known before its next row comes."
+def _with_delay(mirror: Mirror, delay: str) -> Mirror:
+    time_clock = mirror.clock if mirror.clock["kind"] == "time" else {"kind": "time"}
+    return replace(
+        mirror,
+        clock=time_clock | {"delay": delay},
+        reason=f"{mirror.reason} A label takes {delay} to be known.",
     )
 
 
-def _under_chosen_clock(found: Survey, mirror: Mirror, recipe: str, delay: str | None) -> Mirror:
-    if delay:
-        own = mirror.clock if mirror.clock["kind"] == "time" else {"kind": "time"}
-        return replace(
-            mirror,
-            clock=own | {"delay": delay},
-            reason=f"{mirror.reason} A label takes {delay} to be known.",
-        )
-    clock = found.choices.clock
+def _under_chosen_clock(mirror: Mirror, clock: str | None, recipe: str) -> Mirror:
+    """Switch to the clock that the user asks for or, failing that, the recipe."""
     chooser = "--clock"
     if not clock and recipe == "deezer" and mirror.validation["kind"] == "last_n":
         clock = "peel"
         chooser = "The recipe"
-    if clock and clock != mirror.clock["kind"]:
-        return replace(
-            mirror.under(clock), reason=f"{mirror.reason} {chooser} asks for the {clock} clock."
-        )
-    return mirror
+    if not clock or clock == mirror.clock["kind"]:
+        return mirror
+    reason = f"{mirror.reason} {chooser} asks for the {clock} clock."
+    return replace(mirror.under(clock), reason=reason)
 
 
-def _unless_sorted(found: Survey, data: Data, mirror: Mirror) -> Mirror:
-    """For a log without times whose order the mirror would rely on."""
-    column: Profile | None
-    if is_sorted_by_label(found.labels, [profile.codes for profile in found.profiles.values()]):
-        column = found.profiles[data.target]
-    else:
-        column = next((profile for profile in found.free if _sorts_the_file(found, profile)), None)
+def _with_folds_if_sorted(mirror: Mirror, survey: Survey, data: Data) -> Mirror:
+    """Stop relying on the order of a log without times, if the file is sorted by a column."""
+    column = _column_sorted_by(survey, data)
     if column is None:
         return mirror
-    is_attribute = any(own.about for own in found.columns if own.name == column.name)
-    if column.name != data.target and column.kind == "number" and not is_attribute:
+    attributes = {known.name for known in survey.columns if known.about}
+    may_be_time = column.kind == "number" and column.name not in {data.target, *attributes}
+    if may_be_time:
         raise InputError(
-            f"The rows are sorted by {column.name}, and their labels change along it. If it counts time, pass --time "
-            f"{column.name}. If it does not, the order says nothing: pass --clock folds."
+            f"The rows are sorted by {column.name}, and their labels change along it. If it counts "
+            f"time, pass --time {column.name}. If it does not, the order says nothing: pass "
+            "--clock folds."
         )
     reason = f"The file is sorted by {column.name}, so its order is not that of the events."
-    validation = (
-        {"kind": "users"} if mirror.shape == "new users" else default_mirror(data).validation
-    )
-    return Mirror({"kind": "folds"}, validation, reason)
+    if mirror.shape == "new users":
+        return Mirror({"kind": "folds"}, {"kind": "users"}, reason)
+    return Mirror({"kind": "folds"}, default_mirror(data).validation, reason)
 
 
-def _sorts_the_file(found: Survey, profile: Profile) -> bool:
-    """A counter of rows, overall or for each user, does not: it is what a file in the order of events would have."""
+def _column_sorted_by(survey: Survey, data: Data) -> Profile | None:
+    all_codes = [profile.codes for profile in survey.profiles.values()]
+    if is_sorted_by_label(survey.labels, all_codes):
+        return survey.profiles[data.target]
+    return next((profile for profile in survey.free if _sorts_the_file(survey, profile)), None)
+
+
+def _sorts_the_file(survey: Survey, profile: Profile) -> bool:
+    """Return whether the file is sorted by a column, overall or within each user.
+
+    A counter of rows does not count: a file in the order of events would have one too.
+    """
+    users = survey.user_codes
     if profile.kind == "id":
-        is_small = profile.distinct < np.count_nonzero(np.bincount(found.user_codes))
-        return (
-            bool(is_small) and comes_in_runs(profile.codes) and not comes_in_runs(found.user_codes)
-        )
+        user_count = int(np.count_nonzero(np.bincount(users)))
+        is_coarser_than_user = profile.distinct < user_count
+        return is_coarser_than_user and comes_in_runs(profile.codes) and not comes_in_runs(users)
     if profile.kind != "number" or profile.is_row_number or profile.counts_up:
         return False
     values = profile.numbers[profile.codes]
-    counts_events = np.mean(np.diff(values)[np.diff(found.user_codes) == 0] == 1) > 0.9
-    return is_sorted(values) or (is_sorted(values, found.user_codes) and not counts_events)
+    steps_within_user = np.diff(values)[np.diff(users) == 0]
+    counts_user_events = np.mean(steps_within_user == 1) > 0.9
+    return is_sorted(values) or (is_sorted(values, users) and not counts_user_events)
 
 
 def _with_enough_of_each_class(mirror: Mirror, log: Log) -> Mirror:

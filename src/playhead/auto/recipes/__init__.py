@@ -1,4 +1,4 @@
-"""Recipes: each fills a draft with features and models for the log that a survey describes."""
+"""Recipes: each writes the features and the models for the log that a survey describes."""
 
 from playhead.auto.recipes.auto import auto
 from playhead.auto.recipes.deezer import deezer

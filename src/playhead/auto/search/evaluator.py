@@ -1,8 +1,12 @@
-"""Where changes are tried: a split of the rows that validation leaves, so that the final score is of untouched rows."""
+"""Trains and scores the configs that a search tries.
+
+Changes are judged on a split of the rows that validation leaves, so that the final score is of rows
+which no choice has seen.
+"""
 
 import time
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,122 +23,176 @@ from playhead.tasks.training_rows import training_rows
 from playhead.validation.paired import Interval, advantage
 from playhead.validation.splits import LastN, Users, Validation
 
-SELECTION_ROWS = 40_000
 SELECTION_SHARE = 0.25
+"""The share of the rows that is held out to judge changes on."""
+SELECTION_ROWS = 40_000
+"""So many rows are enough to judge on, where each user's last rows are held out."""
+MOST_HELD_SHARE = 0.6
+"""If each user's last rows come to more than this share, whole users are held out instead."""
 
 
 @dataclass(frozen=True)
 class Evaluation:
+    """A config's fitted models, and their predictions for the rows that are held out."""
+
     trial: Trial
     ensemble: Ensemble
     predictions: Array
-    seconds: list[float]
-    """What each model took, and then the features, whether now or in an outcome that this one reuses."""
+    model_seconds: list[float]
+    """What each model took to fit, whether now or in an evaluation that this one reuses."""
+    feature_seconds: float
+    """What the features took, likewise."""
 
-    def over(self, other: "Evaluation") -> Interval:
-        own, others = (np.argsort(outcome.trial.held_rows) for outcome in (self, other))
-        metric = str(self.ensemble.config.metric)
-        truth = self.trial.truth.take(own)
-        return advantage(metric, truth, self.predictions[own], other.predictions[others])
+    @property
+    def config(self) -> Config:
+        """The config that was evaluated."""
+        return self.ensemble.config
 
-    def lead(self) -> Interval:
-        """Over a constant prediction."""
+    @property
+    def seconds(self) -> float:
+        """What the evaluation would take with nothing to reuse."""
+        return sum(self.model_seconds) + self.feature_seconds
+
+    def score(self) -> float:
+        """Return the value of the metric."""
+        return self.trial.score(self.predictions)
+
+    def gain_over(self, other: "Evaluation") -> Interval:
+        """Return by how much this scores better than another evaluation of the same rows."""
+        # Two trials may have the rows in different orders.
+        order = np.argsort(self.trial.held_rows)
+        other_order = np.argsort(other.trial.held_rows)
+        return advantage(
+            str(self.config.metric),
+            self.trial.truth.take(order),
+            self.predictions[order],
+            other.predictions[other_order],
+        )
+
+    def gain_over_constant(self) -> Interval:
+        """Return by how much this scores better than the mean label does."""
         truth = self.trial.truth
         constant = np.full(len(truth.labels), truth.labels.mean())
-        return advantage(str(self.ensemble.config.metric), truth, self.predictions, constant)
+        return advantage(str(self.config.metric), truth, self.predictions, constant)
 
 
 @dataclass(frozen=True)
 class Evaluator:
+    """Evaluates configs on one fixed split of the training file."""
+
     config: Config
-    """The one that the search began with, filled in, and with its training file in memory."""
+    """The config that the search began with, filled in, and with its training file in memory."""
     rows: Array | None
-    """Those of the training file that take part, if not all."""
+    """The rows of the training file that take part, or None for all."""
     is_held: Array
     """Which of them are scored. They stay the same, whatever columns a config reads."""
 
-    @classmethod
-    def pair(cls, config: Config) -> tuple["Evaluator", "Evaluator"]:
-        """One to choose on, and one for the final score."""
-        table = read_table(config.data.train, form=config.data)
-        whole = read_history(
-            config.model_copy(update={"data": config.data.model_copy(update={"train": table})})
-        )[0]
-        config = whole.config
-        clock = whole.config.the_clock
-        is_held = config.the_validation.held(whole.log, clock, config.seed)
-        left = whole.take(rows := rows_where(~is_held))
-        inner = _widened(left)
-        choosing = cls(
-            config.model_copy(update={"validation": inner}),
-            rows,
-            inner.held(left.log, clock, config.seed),
-        )
-        return choosing, cls(config, None, is_held)
-
     def trial(self, config: Config) -> Trial:
-        config = self._filled(config)
+        """Make a config's features for this split."""
+        config = self._with_fixed_sections(config)
         log = Reader.open(config.data, config.needs()).training_log(self.config.data.train)
-        history = History.of(config, log if self.rows is None else log.take(self.rows))
-        return Trial.of(history, Stopwatch(quiet=True), is_held=self.is_held)
+        if self.rows is not None:
+            log = log.take(self.rows)
+        return Trial.of(History.of(config, log), Stopwatch(quiet=True), is_held=self.is_held)
 
-    def run(self, config: Config, known: Evaluation | None = None) -> Evaluation:
-        """The features and models that `known` has already are not made again."""
-        config = self._filled(config)
-        started = time.perf_counter()
-        if known and _feature_inputs(config) == _feature_inputs(known.ensemble.config):
-            past = replace(known.trial.past, config=config)
-            for_features = known.seconds[-1]
-            trial = replace(known.trial, past=past, chosen=training_rows(past))
+    def run(self, config: Config, earlier: Evaluation | None = None) -> Evaluation:
+        """Evaluate a config. Features and models that `earlier` has already are not made again."""
+        config = self._with_fixed_sections(config)
+        if earlier and _feature_inputs(config) == _feature_inputs(earlier.config):
+            past = replace(earlier.trial.past, config=config)
+            trial = replace(earlier.trial, past=past, chosen=training_rows(past))
+            feature_seconds = earlier.feature_seconds
         else:
-            trial = self.trial(config)
-            for_features = time.perf_counter() - started
-        seconds = []
-
-        def learn(i: int, _: Arrays | None) -> Arrays:
             started = time.perf_counter()
-            if known and _model_inputs(config, i) == _model_inputs(known.ensemble.config, i):
-                seconds.append(known.seconds[i])
-                return known.ensemble.fitted[i]
-            fitted = trial.lesson.fit(i)
-            seconds.append(time.perf_counter() - started)
+            trial = self.trial(config)
+            feature_seconds = time.perf_counter() - started
+        model_seconds = []
+
+        def fit_or_reuse(index: int, _: Arrays | None) -> Arrays:
+            if earlier and _is_same_model(index, config, earlier.config):
+                model_seconds.append(earlier.model_seconds[index])
+                return earlier.ensemble.fitted[index]
+            started = time.perf_counter()
+            fitted = trial.lesson.fit(index)
+            model_seconds.append(time.perf_counter() - started)
             return fitted
 
-        ensemble = Ensemble.fit(config, learn, Stopwatch(quiet=True))
-        return Evaluation(trial, ensemble, trial.predict(ensemble)[1], [*seconds, for_features])
+        ensemble = Ensemble.fit(config, fit_or_reuse, Stopwatch(quiet=True))
+        _, predictions = trial.predict(ensemble)
+        return Evaluation(trial, ensemble, predictions, model_seconds, feature_seconds)
 
-    def _filled(self, config: Config) -> Config:
-        return config.model_copy(
-            update={part: getattr(self.config, part) for part in ("clock", "validation", "metric")}
-        )
+    def _with_fixed_sections(self, config: Config) -> Config:
+        """Give a config this split's clock, validation and metric, which no change may alter."""
+        fixed = {
+            "clock": self.config.clock,
+            "validation": self.config.validation,
+            "metric": self.config.metric,
+        }
+        return config.model_copy(update=fixed)
+
+
+class Evaluators(NamedTuple):
+    """The two splits of a search."""
+
+    selection: Evaluator
+    """Judges changes. It never sees the config's validation rows."""
+    final: Evaluator
+    """Scores the result on the config's validation rows."""
+
+
+def make_evaluators(config: Config) -> Evaluators:
+    """Read a config's training file once, and split it for a search."""
+    table = read_table(config.data.train, form=config.data)
+    data_in_memory = config.data.model_copy(update={"train": table})
+    whole, _, _ = read_history(config.model_copy(update={"data": data_in_memory}))
+    config = whole.config
+    clock = config.the_clock
+    is_held = config.the_validation.held(whole.log, clock, config.seed)
+
+    remaining_rows = rows_where(~is_held)
+    remaining = whole.take(remaining_rows)
+    validation = _selection_validation(remaining)
+    selection = Evaluator(
+        config=config.model_copy(update={"validation": validation}),
+        rows=remaining_rows,
+        is_held=validation.held(remaining.log, clock, config.seed),
+    )
+    return Evaluators(selection, final=Evaluator(config, rows=None, is_held=is_held))
 
 
 def _feature_inputs(config: Config) -> Any:
-    """Which features are made, and for which rows."""
-    rows = {
-        repr((m.window, m.last, m.where, m.negatives < 1 and (m.negatives, i)))
-        for i, m in enumerate(config.models)
-    }
-    return config.plan().generators, rows
+    """Return what decides which features are made, and for which rows."""
+    row_choices = set()
+    for index, model in enumerate(config.models):
+        # Which negatives a model samples depends on its place in the list.
+        sampling = (model.negatives, index) if model.negatives < 1 else None
+        row_choices.add(repr((model.window, model.last, model.where, sampling)))
+    return config.plan().generators, row_choices
 
 
-def _model_inputs(config: Config, i: int) -> Any:
-    return [(model, list(config.generators(model).values())) for model in config.models[i : i + 1]]
+def _is_same_model(index: int, config: Config, other: Config) -> bool:
+    """Return whether two configs have the same model at an index, with the same generators."""
+    model = config.models[index]
+    if index >= len(other.models) or other.models[index] != model:
+        return False
+    return list(config.generators(model).values()) == list(other.generators(model).values())
 
 
-def _widened(history: History) -> Validation:
-    """A split of the same shape, with enough rows to tell small gains from noise."""
+def _selection_validation(history: History) -> Validation:
+    """Return a split of the config's shape, with enough rows to tell small gains from noise."""
     validation = history.config.the_validation
-    log = history.log
-    clock = history.config.the_clock
     if not isinstance(validation, LastN):
         return validation.model_copy(update={"share": SELECTION_SHARE, "after": None, "periods": 1})
+    log = history.log
+    clock = history.config.the_clock
     matching = clock.matching(log)
     rounds = count_rounds(log.users.codes, clock.position(log), matching)[matching]
-    enough = np.searchsorted(
-        np.cumsum(np.bincount(rounds)), min(SELECTION_ROWS, SELECTION_SHARE * len(rounds))
-    )
-    n = max(int(enough), validation.n) if validation.live else validation.n
-    if (rounds <= n).mean() > 0.6:  # the users have too few rows to lose more
+    held_rounds = validation.n
+    # In frozen validation, more rounds would be predicted from an older history: another task.
+    if validation.live:
+        wanted_rows = min(SELECTION_ROWS, SELECTION_SHARE * len(rounds))
+        rows_up_to_round = np.cumsum(np.bincount(rounds))
+        held_rounds = max(int(np.searchsorted(rows_up_to_round, wanted_rows)), held_rounds)
+    if (rounds <= held_rounds).mean() > MOST_HELD_SHARE:
         return Users(share=SELECTION_SHARE, live=validation.live)
-    return validation.model_copy(update={"n": n})
+    return validation.model_copy(update={"n": held_rounds})

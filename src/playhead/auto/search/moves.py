@@ -1,156 +1,194 @@
-"""Changes to the features: the auto recipe's, further ones that pass the screen, and fewer."""
+"""The stages that change the features: try the auto recipe's, add further ones, and drop some."""
 
 import time
-from collections.abc import Iterator
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from playhead.auto.search.document import also_using, label
-from playhead.auto.search.proposals import Entry, Proposals
-from playhead.auto.search.screen import Promise, Screen
+from playhead.auto.document import Document, Entry, label
+from playhead.auto.search import edits
+from playhead.auto.search.evaluator import Evaluation
+from playhead.auto.search.proposals import Proposals
+from playhead.auto.search.screen import Screen, Signal
 from playhead.auto.search.selector import Selector
 from playhead.base.errors import InputError
 from playhead.base.work import logger, until
 
+RECIPE_TRIES = 2
+"""One for its features, and one for its models."""
 SCREENED_AT_ONCE = 150
 ADDED_AT_ONCE = 6
 MOST_ADDITIONS = 6
 MOST_DROPS = 3
 ALIKE = 0.6
-"""Of two features whose explained residuals correlate more, one is enough."""
+"""If the residuals that two features explain correlate more than this, one of them is enough."""
+FEWEST_FEATURES_TO_DROP = 3
+MOST_GAIN_TO_DROP = 0.03
+"""A generator is worth dropping if its features have less than this share of the trees' gain."""
+PROVIDING_KINDS = {"calendar", "buckets", "listen_ratio"}
+"""The generators that provide columns under their own name, so that a second one would clash."""
 
 
-def try_the_recipe(selector: Selector, recipe: dict[str, Any]) -> None:
-    """What pays on most logs comes first: the auto recipe's features, and then its models."""
-    document = selector.document
-    own = selector.document.entries("features")
-    if ({entry.get("name") for entry in own} - {None}) & {
-        entry.get("name") for entry in recipe["features"]
-    }:
+class _Candidate(NamedTuple):
+    """A generator that has been screened."""
+
+    entry: Entry
+    signal: Signal
+
+
+def try_the_recipe(selector: Selector, recipe: Document) -> None:
+    """Try what pays on most logs: the auto recipe's features, and then its models.
+
+    A config that shares a generator's name with the recipe is taken to come from it already.
+    """
+    present = selector.document.entries("features")
+    proposed = recipe.entries("features")
+    if _given_names(present) & _given_names(proposed):
         return
-    if derived := recipe.get("data", {}).get("derive"):
-        data = document.sections["data"]
-        document = document.edited(data={**data, "derive": derived | dict(data.get("derive", {}))})
-    for_trees = recipe["models"][0].get("use")
-    sparse = [entry for entry in recipe["features"] if for_trees and label(entry) not in for_trees]
-    providers = {entry["kind"] for entry in own} & {"calendar", "buckets", "listen_ratio"}
+    # The recipe's trees name their generators only if some are for its other models alone.
+    used_by_trees = recipe.entries("models")[0].get("use")
+    sparse = []
+    if used_by_trees:
+        sparse = [entry for entry in proposed if label(entry) not in used_by_trees]
+    clashing = {entry["kind"] for entry in present} & PROVIDING_KINDS
     dense = [
         entry
-        for entry in recipe["features"]
-        if entry not in own + sparse and label(entry) not in providers
+        for entry in proposed
+        if entry not in present + sparse and label(entry) not in clashing
     ]
-    selector.consider(
-        f"the auto recipe's {len(dense)} generators", document.with_features(dense), tries=2
-    )
-    models = [also_using(model, own) for model in recipe["models"]]
-    document = (
-        selector.document.with_features(sparse, dense)
-        .edited(models=models, blend=recipe["blend"])
-        .tidied()
-    )
-    selector.consider(
-        f"its models: {', '.join(model['kind'] for model in models)}", document, tries=2
-    )
+
+    document = edits.with_derived_columns(selector.document, recipe.get(["data", "derive"], {}))
+    document = edits.with_features(document, dense)
+    selector.consider(f"the auto recipe's {len(dense)} generators", document, RECIPE_TRIES)
+
+    models = [edits.also_using(model, present) for model in recipe.entries("models")]
+    document = edits.with_features(selector.document, sparse, helpers=dense)
+    document = edits.without_unknown_uses(edits.with_models(document, models))
+    document.put(["blend"], recipe.get(["blend"]))
+    kinds = ", ".join(model["kind"] for model in models)
+    selector.consider(f"its models: {kinds}", document, RECIPE_TRIES)
+
+
+def _given_names(entries: list[Entry]) -> set[str]:
+    return {entry["name"] for entry in entries if entry.get("name") is not None}
 
 
 def add_features(selector: Selector, proposals: Proposals) -> None:
-    """A few at a time. After a gain, the best of the others are screened again, against the new residuals."""
-    bar = (
-        2 * np.log(len(proposals.candidates) + 1) + 8
-    )  # about the best χ² of so many useless features
-    waiting = _screened(selector, proposals.candidates, proposals.helpers, bar)
-    is_stale = False
+    """Screen the proposed generators, and try the strongest, a few at a time.
+
+    After a gain, the best of the others are screened again, against the new residuals.
+    """
+    # About the best χ² that so many useless features would reach.
+    threshold = 2 * np.log(len(proposals.candidates) + 1) + 8
+    waiting = _screen(selector, proposals.candidates, proposals.helpers, threshold)
+    residuals_changed = False
     for _ in range(MOST_ADDITIONS):
-        if is_stale:
-            waiting = _screened(
-                selector, [entry for entry, _ in waiting[:SCREENED_AT_ONCE]], proposals.helpers, bar
-            )
-        chosen: list[tuple[Entry, Promise]] = []
-        for entry, promise in waiting:
-            if len(chosen) < ADDED_AT_ONCE and not _is_like(promise, chosen):
-                chosen.append((entry, promise))
+        if residuals_changed:
+            strongest = [candidate.entry for candidate in waiting[:SCREENED_AT_ONCE]]
+            waiting = _screen(selector, strongest, proposals.helpers, threshold)
+        chosen = _first_unlike(waiting)
         if not chosen:
             return
-        added = [entry for entry, _ in chosen]
-        document = selector.document.with_features(_merged(added), proposals.helpers)
-        line = selector.consider(
-            "add " + "; ".join(map(_in_words, added)), document, MOST_ADDITIONS
-        )
-        is_stale = bool(line and line.kept)
-        waiting = [
-            (e, p) for e, p in waiting if e not in added and (is_stale or not _is_like(p, chosen))
-        ]
+        added = [candidate.entry for candidate in chosen]
+        document = edits.with_features(selector.document, _merge_keys(added), proposals.helpers)
+        change = "add " + "; ".join(_in_words(entry) for entry in added)
+        attempt = selector.consider(change, document, MOST_ADDITIONS)
+        residuals_changed = attempt is not None and attempt.kept
+        waiting = [candidate for candidate in waiting if candidate.entry not in added]
+        if not residuals_changed:
+            # What is like a failure would fail too.
+            waiting = [candidate for candidate in waiting if not _is_like_any(candidate, chosen)]
 
 
-def _is_like(promise: Promise, others: list[tuple[Entry, Promise]]) -> bool:
-    return any(np.corrcoef(promise.explained, other.explained)[0, 1] > ALIKE for _, other in others)
+def _screen(
+    selector: Selector, entries: list[Entry], helpers: list[Entry], threshold: float
+) -> list[_Candidate]:
+    """Return the generators whose signal passes the threshold, the strongest first.
 
-
-def _screened(
-    selector: Selector, entries: list[Entry], helpers: list[Entry], bar: float
-) -> list[tuple[Entry, Promise]]:
-    """Those above the bar, the strongest first, of as many as a third of the time left allows."""
+    It screens as many as a third of the time left allows.
+    """
     screen = Screen(selector.best)
-    stop = time.monotonic() + (selector.last_call - time.monotonic()) / 3
-    found: list[tuple[Entry, Promise]] = []
+    stop = _after_a_third_of_the_time(selector)
+    screened = []
     for start in range(0, len(entries), SCREENED_AT_ONCE):
         batch = entries[start : start + SCREENED_AT_ONCE]
         logger.info("screening %d generators ...", len(batch))
         try:
-            with until(selector.last_call):
-                promises = screen(
-                    selector.evaluator.trial(selector.document.with_only(batch + helpers).config)
-                )
+            with until(selector.deadline_for_tries):
+                config = edits.config_for_screening(selector.document, batch + helpers)
+                signals = screen.signals(selector.evaluator.trial(config))
         except InputError as error:
             logger.warning("These generators cannot be screened: %s", error)
             continue
-        found += [(entry, promises[f"features[{i}]"]) for i, entry in enumerate(batch)]
-        selector.screened += len(batch)
+        for index, entry in enumerate(batch):
+            screened.append(_Candidate(entry, signals[f"features[{index}]"]))
+        selector.screened_count += len(batch)
         if time.monotonic() > stop:
             break
-    return sorted(
-        (pair for pair in found if pair[1].strength > bar), key=lambda pair: -pair[1].strength
-    )
+    passed = [candidate for candidate in screened if candidate.signal.strength > threshold]
+    return sorted(passed, key=lambda candidate: -candidate.signal.strength)
 
 
-def drop_features(selector: Selector) -> None:
-    """Those that the trees use least, for their number of features, and within a third of the time left."""
-    stop = time.monotonic() + (selector.last_call - time.monotonic()) / 3
-    for name in list(dict.fromkeys(_least_used(selector)))[:MOST_DROPS]:
-        if time.monotonic() + sum(selector.best.seconds) < stop:
-            selector.consider(
-                f"drop {name}",
-                selector.document.without_features(name),
-                MOST_DROPS,
-                is_simpler=True,
-            )
+def _after_a_third_of_the_time(selector: Selector) -> float:
+    now = time.monotonic()
+    return now + (selector.deadline_for_tries - now) / 3
 
 
-def _least_used(selector: Selector) -> Iterator[str]:
-    ensemble = selector.best.ensemble
-    generators = selector.best.ensemble.config.generators()
-    for i, model in enumerate(ensemble.config.models):
-        if (gains := model.gains(ensemble.loaded[i])) is not None and gains.any():
-            names = [
-                generators[f.generator].label
-                for f in ensemble.own(i, selector.best.trial.validation).all
-            ]
-            shares = pd.Series(gains / gains.sum()).groupby(names).agg(["sum", "mean", "size"])
-            yield from shares.query("size > 2 and sum < 0.03").sort_values("mean").index
+def _first_unlike(candidates: list[_Candidate]) -> list[_Candidate]:
+    """Return the first few candidates that are not like one another."""
+    chosen: list[_Candidate] = []
+    for candidate in candidates:
+        if len(chosen) < ADDED_AT_ONCE and not _is_like_any(candidate, chosen):
+            chosen.append(candidate)
+    return chosen
 
 
-def _merged(entries: list[Entry]) -> list[Entry]:
-    """One entry for all the keys of each statistic."""
+def _is_like_any(candidate: _Candidate, others: list[_Candidate]) -> bool:
+    explained = candidate.signal.explained
+    return any(np.corrcoef(explained, other.signal.explained)[0, 1] > ALIKE for other in others)
+
+
+def _merge_keys(entries: list[Entry]) -> list[Entry]:
+    """Merge entries that have one key each, and differ by it alone, into one with all the keys."""
     merged: dict[str, Entry] = {}
     for entry in entries:
-        (key,) = entry["keys"]
-        keys = merged.setdefault(str(entry | {"keys": None}), entry | {"keys": []})["keys"]
-        keys.append(key if len(key) > 1 else key[0])
+        without_keys: Entry = entry | {"keys": []}
+        keys = merged.setdefault(str(without_keys), without_keys)["keys"]
+        (columns,) = entry["keys"]
+        keys.append(columns if len(columns) > 1 else columns[0])
     return list(merged.values())
 
 
 def _in_words(entry: Entry) -> str:
+    """Describe an entry that has one key, such as `decayed_mean(user,genre, half_life 5)`."""
+    (columns,) = entry["keys"]
     options = [f"{name} {value}" for name, value in entry.items() if name not in ("kind", "keys")]
-    return f"{entry['kind']}({', '.join([','.join(entry['keys'][0]), *options])})"
+    arguments = ", ".join([",".join(columns), *options])
+    return f"{entry['kind']}({arguments})"
+
+
+def drop_features(selector: Selector) -> None:
+    """Try dropping the generators that the trees use least, within a third of the time left."""
+    stop = _after_a_third_of_the_time(selector)
+    for name in _least_used(selector.best)[:MOST_DROPS]:
+        if time.monotonic() + selector.best.seconds < stop:
+            document = edits.without_features(selector.document, name)
+            selector.consider(f"drop {name}", document, MOST_DROPS, is_simpler=True)
+
+
+def _least_used(evaluation: Evaluation) -> list[str]:
+    """Return the generators worth dropping: for each model, the least gain per feature first."""
+    ensemble = evaluation.ensemble
+    generators = ensemble.config.generators()
+    names: list[str] = []
+    for index, model in enumerate(ensemble.config.models):
+        gains = model.gains(ensemble.loaded[index])
+        if gains is None or not gains.any():
+            continue
+        features = ensemble.own(index, evaluation.trial.validation).all
+        labels = [generators[feature.generator].label for feature in features]
+        shares = pd.Series(gains / gains.sum()).groupby(labels).agg(["sum", "mean", "size"])
+        is_weak = (shares["size"] >= FEWEST_FEATURES_TO_DROP) & (shares["sum"] < MOST_GAIN_TO_DROP)
+        names.extend(shares[is_weak].sort_values("mean").index)
+    return list(dict.fromkeys(names))

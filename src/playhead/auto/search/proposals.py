@@ -1,12 +1,10 @@
 """Generators worth a try, made of the columns that a config and its files have."""
 
-import contextlib
 import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
 
-from playhead.auto.draft import Draft
+from playhead.auto.document import Document, Entry
 from playhead.auto.recipes.auto import auto
 from playhead.auto.recipes.context import RecipeContext
 from playhead.auto.survey import survey_of
@@ -15,73 +13,112 @@ from playhead.data.reader import Reader
 from playhead.features import GENERATORS
 from playhead.pipelines.config import Config
 
-Entry = dict[str, Any]
-"""A generator or a model as a config has it."""
-MOST_COLUMNS = 12
+MOST_CATEGORIES = 12
+MOST_NUMBERS = 6
+MOST_NUMBERS_AS_KEYS = 3
+HALF_LIVES_IN_ROWS = (1, 5, 25, 200)
+SESSION_GAPS = ("2m", "30m", "6h")
 
 
 @dataclass(frozen=True)
 class Proposals:
-    recipe: dict[str, Any]
-    """The sections that the auto recipe would write."""
+    """What a search may add to a config."""
+
+    recipe: Document
+    """What the auto recipe would write."""
     helpers: list[Entry]
-    """Generators that provide keys and values to the others."""
+    """Generators that provide keys to the candidates: `range.NAME` and `when.UNIT`."""
     candidates: list[Entry]
-    """Each has one key, the simplest first."""
+    """Generators with one key each, the simplest first."""
 
 
 def propose(config: Config) -> Proposals:
-    data = config.data
-    survey = survey_of(data, {need.column for need in config.needs() if need.own_row})
-    log = Reader.open(data, config.the_clock.needs()).training_log(survey.train)
-    k = RecipeContext(survey, log, config.the_clock, config.the_validation, Draft(""))
-    auto(k)
-    recipe = k.draft.mapping()
+    """Survey a config's files, and return what a search may add to it."""
+    context = _recipe_context(config)
+    auto(context)
 
-    numbers = [
-        c.name for c in k.of_kind("number") if not c.profile.is_category and not c.profile.is_flag
+    numbers = _numbers(context)
+    helpers: list[Entry] = []
+    if numbers:
+        helpers.append(
+            {"kind": "buckets", "name": "range", "names": numbers, "n": 6, "columns": False}
+        )
+    if config.data.time:
+        helpers.append({"kind": "calendar", "name": "when", "units": []})
+
+    candidates = _candidates(context, _key_columns(context, numbers), numbers)
+    allowed = [entry for entry in candidates if _is_allowed(entry, config)]
+    return Proposals(context.document, helpers, allowed)
+
+
+def _recipe_context(config: Config) -> RecipeContext:
+    used_as_features = {need.column for need in config.needs() if need.own_row}
+    survey = survey_of(config.data, used_as_features)
+    log = Reader.open(config.data, config.the_clock.needs()).training_log(survey.train)
+    return RecipeContext(survey, log, config.the_clock, config.the_validation, Document.empty())
+
+
+def _numbers(context: RecipeContext) -> list[str]:
+    """Return a few columns of numbers: the log's own first, and then those of side tables."""
+    in_log = {column.name for column in context.survey.columns if not column.table}
+    names = [column.name for column in context.measures()]
+    names.sort(key=lambda name: name not in in_log)
+    return names[:MOST_NUMBERS]
+
+
+def _key_columns(context: RecipeContext, numbers: list[str]) -> list[str]:
+    """Return the columns, other than the user and the time, that keys are made of."""
+    categories = [
+        *context.items,
+        *context.categories(most=8),
+        *context.categories("item", most=3),
+        *context.categories("user", "item", most=2),
+        *context.categories("user", most=2),
     ]
-    numbers = sorted(
-        numbers, key=lambda name: name not in {c.name for c in survey.columns if not c.table}
-    )[:6]
-    helpers = [
-        {"kind": "buckets", "name": "range", "names": numbers, "n": 6, "columns": False}
-    ] * bool(numbers)
-    helpers += [{"kind": "calendar", "name": "when", "units": []}] * bool(data.time)
-    columns = [
-        *k.items,
-        *k.keys(most=8),
-        *k.keys("item", most=3),
-        *k.keys("user", "item", most=2),
-        *k.keys("user", most=2),
-    ]
-    columns = [*columns[:MOST_COLUMNS], *(f"range.{name}" for name in numbers[:3]), *k.sessions[:1]]
-    candidates = []
-    for entry in _candidates(k, columns, numbers):
-        with contextlib.suppress(InputError):
-            GENERATORS.build(entry).check(data, k.clock)
-            candidates.append(entry)
-    return Proposals(recipe, helpers, candidates)
+    ranges = [f"range.{name}" for name in numbers[:MOST_NUMBERS_AS_KEYS]]
+    return categories[:MOST_CATEGORIES] + ranges + context.sessions[:1]
 
 
-def _candidates(k: RecipeContext, columns: list[str], numbers: list[str]) -> Iterator[Entry]:
-    user = list(k.data.user)
-    times = [f"when.{unit}" for unit in ("date", "hour", "weekday")] * bool(k.data.time)
-    near = [user, *([name] for name in columns), *([*user, name] for name in columns + times)]
+def _is_allowed(entry: Entry, config: Config) -> bool:
+    try:
+        GENERATORS.build(entry).check(config.data, config.the_clock)
+    except InputError:
+        return False
+    return True
+
+
+def _candidates(context: RecipeContext, columns: list[str], numbers: list[str]) -> Iterator[Entry]:
+    user = list(context.data.user)
+    times = ["when.date", "when.hour", "when.weekday"] if context.data.time else []
+    simple_keys = [user]
+    simple_keys += [[name] for name in columns]
+    simple_keys += [[*user, name] for name in columns + times]
     pairs = [list(pair) for pair in itertools.combinations(columns + times[:1], 2)]
-    triples = [[*user, *pair] for pair in pairs] + [
-        list(triple) for triple in itertools.combinations(columns, 3)
-    ]
-    for key in near + pairs + triples:
+    triples = [[*user, *pair] for pair in pairs]
+    triples += [list(triple) for triple in itertools.combinations(columns, 3)]
+
+    for key in simple_keys + pairs + triples:
         yield {"kind": "target_mean", "keys": [key]}
-    outcomes = [outcome.name for outcome in k.survey.outcomes if outcome.kind == "number"]
-    for key in near:
-        yield from ({"kind": kind, "keys": [key]} for kind in ("count", "spread", "last", "since"))
-        yield from ({"kind": "target_mean", "of": name, "keys": [key]} for name in outcomes)
-        for half_life in (1, 5, 25, 200, *k.time_scales):
-            yield {"kind": "decayed_mean", "keys": [key], "half_life": half_life}
-    for key in [user, *([item] for item in k.items)]:
-        yield from ({"kind": "count", "keys": [key], "span": span} for span in k.time_scales)
-        yield from ({"kind": "slope", "keys": [key], "against": name} for name in numbers)
-    yield from ({"kind": "repeats", "keys": [[name]]} for name in columns)
-    yield from ({"kind": "session", "keys": [user], "gap": gap} for gap in ("2m", "30m", "6h"))
+    for key in simple_keys:
+        yield from _further_statistics(context, key)
+    item_keys = [[item] for item in context.items]
+    for key in [user, *item_keys]:
+        for span in context.time_scales:
+            yield {"kind": "count", "keys": [key], "span": span}
+        for name in numbers:
+            yield {"kind": "slope", "keys": [key], "against": name}
+    for name in columns:
+        yield {"kind": "repeats", "keys": [[name]]}
+    for gap in SESSION_GAPS:
+        yield {"kind": "session", "keys": [user], "gap": gap}
+
+
+def _further_statistics(context: RecipeContext, key: list[str]) -> Iterator[Entry]:
+    """Yield the statistics of a key, other than its mean label."""
+    for kind in ("count", "spread", "last", "since"):
+        yield {"kind": kind, "keys": [key]}
+    for outcome in context.survey.outcomes:
+        if outcome.kind == "number":
+            yield {"kind": "target_mean", "of": outcome.name, "keys": [key]}
+    for half_life in (*HALF_LIVES_IN_ROWS, *context.time_scales):
+        yield {"kind": "decayed_mean", "keys": [key], "half_life": half_life}

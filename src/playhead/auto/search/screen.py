@@ -1,4 +1,7 @@
-"""Screening: how much of a model's training residuals a feature explains. It costs a sweep, and no model."""
+"""Screening: how much of a model's training residuals a feature explains.
+
+It costs a sweep of the log, and no training.
+"""
 
 from typing import NamedTuple
 
@@ -10,48 +13,58 @@ from playhead.base.work import in_parallel
 from playhead.pipelines.trial import Trial
 
 SCREENED_ROWS = 150_000
+"""The most training rows on which a feature is screened."""
 SAMPLED_ROWS = 5_000
+"""The most of those that place the bins' edges, and on which two features are compared."""
 BINS = 8
 
 
-class Promise(NamedTuple):
+class Signal(NamedTuple):
+    """What a feature says about the residuals."""
+
     strength: float
     """The χ² of the residuals over the feature's octiles, less what chance gives."""
     explained: Array
-    """For some rows, the residual that the feature expects. Features that agree on it say the same thing."""
+    """The residuals that it expects for a sample of rows. Features that agree say the same."""
 
 
 class Screen:
-    """The rows on which changes are judged play no part."""
+    """Measures features against the training residuals of an evaluation.
 
-    def __init__(self, outcome: Evaluation) -> None:
-        trial = outcome.trial
-        sample = np.arange(0, len(trial.train), len(trial.train) // SCREENED_ROWS + 1)
+    The rows on which changes are judged play no part.
+    """
+
+    def __init__(self, evaluation: Evaluation) -> None:
+        trial = evaluation.trial
+        step = len(trial.train) // SCREENED_ROWS + 1
+        sample = np.arange(0, len(trial.train), step)
         self._rows = trial.train_rows[sample]
-        residuals = trial.past.log.target[self._rows] - outcome.ensemble.members(
-            trial.train.take(sample)
-        ).mean(axis=0)
+        predictions = evaluation.ensemble.members(trial.train.take(sample)).mean(axis=0)
+        residuals = trial.past.log.target[self._rows] - predictions
         self._residuals = (residuals - residuals.mean()) / (residuals.std() or 1)
 
-    def __call__(self, trial: Trial) -> dict[str, Promise]:
-        """For each of the trial's generators, by its path, the promise of its best feature."""
+    def signals(self, trial: Trial) -> dict[str, Signal]:
+        """Return the signal of each generator's strongest feature, by the generator's path."""
+        # This trial may have more training rows than the evaluation had, and in another order.
         order = np.argsort(trial.train_rows)
-        places = order[np.searchsorted(trial.train_rows, self._rows, sorter=order)]
-        promises = in_parallel(lambda line: self._promise(line[places]), trial.train.dense)
-        found = sorted(
-            zip(trial.train.columns, promises, strict=True), key=lambda pair: pair[1].strength
-        )
-        return {column.generator: promise for column, promise in found}
+        positions = order[np.searchsorted(trial.train_rows, self._rows, sorter=order)]
+        signals = in_parallel(lambda values: self._signal(values[positions]), trial.train.dense)
+        strongest: dict[str, Signal] = {}
+        for column, signal in zip(trial.train.columns, signals, strict=True):
+            best = strongest.get(column.generator)
+            if best is None or signal.strength >= best.strength:
+                strongest[column.generator] = signal
+        return strongest
 
-    def _promise(self, values: Array) -> Promise:
-        values, some = (
-            np.nan_to_num(values, nan=-np.inf),
-            slice(None, None, len(values) // SAMPLED_ROWS + 1),
-        )
-        ordered = np.sort(values[some])
-        bins = np.searchsorted(np.unique(ordered[np.arange(BINS) * len(ordered) // BINS]), values)
+    def _signal(self, values: Array) -> Signal:
+        values = np.nan_to_num(values, nan=-np.inf)  # Blanks fall into the lowest bin.
+        step = len(values) // SAMPLED_ROWS + 1
+        ordered = np.sort(values[::step])
+        edges = np.unique(ordered[np.arange(BINS) * len(ordered) // BINS])
+        bins = np.searchsorted(edges, values)
         counts = np.bincount(bins)
         means = np.bincount(bins, self._residuals) / np.maximum(counts, 1)
-        return Promise(
-            float((counts * means**2).sum()) - np.count_nonzero(counts), means[bins[some]]
-        )
+        chi_squared = float((counts * means**2).sum())
+        # The residuals have variance 1, so chance adds about 1 for each bin that has rows.
+        by_chance = np.count_nonzero(counts)
+        return Signal(strength=chi_squared - by_chance, explained=means[bins[::step]])
