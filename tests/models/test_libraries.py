@@ -114,7 +114,10 @@ def test_a_parameter_that_cannot_mean_what_its_library_says_is_refused(
 
 
 def test_cuda_without_a_gpu_is_an_error_and_not_the_cpu():
-    code = "import sys; sys.path[:0] = sys.argv[1:]; import test_libraries as t; t.trained('xgboost', device='cuda')"
+    code = (
+        "import sys; sys.path[:0] = sys.argv[1:]; "
+        "import test_libraries; test_libraries.trained('xgboost', device='cuda')"
+    )
     command = [sys.executable, "-c", code, *sys.path]
     said = subprocess.run(
         command, env=os.environ | {"CUDA_VISIBLE_DEVICES": ""}, capture_output=True, text=True
@@ -190,9 +193,11 @@ before = psutil.Process().num_threads()
 expected = run.predict(rows)
 print(psutil.Process().num_threads() - before)
 warm = run.warm()
-if not (child := os.fork()):
+child = os.fork()
+if not child:
     signal.alarm(30)
-    os._exit(not (run.predict(rows).equals(expected) and warm.predict(rows[:5]).equals(expected[:5])))
+    agrees = run.predict(rows).equals(expected) and warm.predict(rows[:5]).equals(expected[:5])
+    os._exit(0 if agrees else 1)
 print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
 """
 

@@ -13,9 +13,13 @@ from playhead.models.post import Clip, Pull
 
 @pytest.fixture(scope="module")
 def low_rank():
-    random, rows = np.random.default_rng(0), 20_000
-    p, q, ages = random.normal(size=(200, 2)), random.normal(size=(60, 2)), random.random(200)
-    users, items = random.integers(200, size=rows), random.integers(60, size=rows)
+    random = np.random.default_rng(0)
+    rows = 20_000
+    p = random.normal(size=(200, 2))
+    q = random.normal(size=(60, 2))
+    ages = random.random(200)
+    users = random.integers(200, size=rows)
+    items = random.integers(60, size=rows)
     truth = 3 + (p[users] * q[items]).sum(axis=1) + 2 * ages[users]
     frame = pd.DataFrame(
         {"user": users, "item": items, "rating": truth + random.normal(0, 0.3, rows)}
@@ -45,14 +49,11 @@ def test_it_is_recovered_from_a_0_1_target_too(low_rank, model):
 
 @pytest.mark.parametrize("is_logistic", [False, True])
 def test_a_step_of_sgd_follows_the_gradient_by_finite_differences(is_logistic):
-    random, l2, x = (
-        np.random.default_rng(0),
-        np.array([0.1, 0.2, 0.3, 0.4, 0.5], np.float32),
-        np.array([0.5, -2], np.float32),
-    )
-    weights = tuple(
-        random.normal(0, 0.5, shape).astype(np.float32) for shape in [(1, 3), (1, 3), 1, 1, 2]
-    )
+    random = np.random.default_rng(0)
+    l2 = fm.KernelPenalties(*np.array([0.1, 0.2, 0.3, 0.4, 0.5], np.float32))
+    x = np.array([0.5, -2], np.float32)
+    shapes = [(1, 3), (1, 3), 1, 1, 2]
+    weights = fm.FmWeights(*(random.normal(0, 0.5, shape).astype(np.float32) for shape in shapes))
 
     def loss(flat):
         p, q, user, item, linear = parts = np.split(flat, [3, 6, 7, 8])
@@ -61,23 +62,23 @@ def test_a_step_of_sgd_follows_the_gradient_by_finite_differences(is_logistic):
         return (np.logaddexp(0, -score) if is_logistic else (1 - score) ** 2 / 2) + penalty
 
     before = np.concatenate([w.ravel() for w in weights]).astype(float)
-    rows = (
-        np.zeros(1, np.int32),
-        np.zeros(1, np.int32),
-        np.array([0, 2]),
-        np.array([0, 1], np.int32),
-        x,
+    rows = fm.FmRows(
+        users=np.zeros(1, np.int32),
+        items=np.zeros(1, np.int32),
+        starts=np.array([0, 2]),
+        columns=np.array([0, 1], np.int32),
+        values=x,
     )
     fm.sgd(
-        np.zeros(1, int),
-        np.ones(1),
-        np.ones(1),
-        np.float32(0.1),
-        l2,
-        rows,
-        weights,
-        0.3,
-        is_logistic,
+        order=np.zeros(1, int),
+        labels=np.ones(1),
+        row_weights=np.ones(1),
+        step=np.float32(0.1),
+        l2=l2,
+        rows=rows,
+        weights=weights,
+        mean=0.3,
+        is_logistic=is_logistic,
     )
     gradient = [(loss(before + step) - loss(before - step)) / 2e-6 for step in 1e-6 * np.eye(10)]
     np.testing.assert_allclose(
@@ -93,7 +94,8 @@ def test_a_diverging_fit_stops_with_a_message_and_writes_nothing(low_rank, tmp_p
 
 @pytest.mark.parametrize("kind", ["cosine_clusters", "svd", "user2vec", "als"])
 def test_an_embedding_recovers_planted_taste_groups(kind):
-    random, rows = np.random.default_rng(0), 40_000
+    random = np.random.default_rng(0)
+    rows = 40_000
     users = random.integers(400, size=rows)
     groups = np.where(random.random(rows) < 0.7, users % 5, random.integers(5, size=rows))
     frame = pd.DataFrame(
@@ -104,9 +106,9 @@ def test_an_embedding_recovers_planted_taste_groups(kind):
             "label": 1,
         }
     )
-    frame.loc[rows - 500 :, "user"] += 400 * (frame["user"] < 200) - frame["user"] // 10 * 10 * (
-        frame["user"] < 200
-    )  # newcomers
+    # Near the end, ten newcomers, 400 to 409, take over the rows of users with their tastes.
+    is_newcomer = (frame.index >= rows - 500) & (frame["user"] < 200)
+    frame.loc[is_newcomer, "user"] = 400 + frame["user"] % 10
     generator = {"kind": kind, "clusters": 5, "outputs": ["cluster", "affinity"]}
     found = featurize(frame, [generator], {"item": "item"}).set_axis(
         ["cluster", "affinity"], axis=1
@@ -138,7 +140,9 @@ def test_blends():
 
 def test_clip_and_pull():
     assert Clip(low=0, high=100).apply(np.array([-3.0, 50, 104]), None).tolist() == [0, 50, 100]
-    low, high, count = np.full(4, 40.0), np.full(4, 60.0), np.array([4, 4, 4, 3])
+    low = np.full(4, 40.0)
+    high = np.full(4, 60.0)
+    count = np.array([4, 4, 4, 3])
     pulled = Pull(fewest=4).apply(np.array([30.0, 36, 70, 70]), np.array([low, high, low, count]))
     np.testing.assert_allclose(pulled, [33, 36, 67, 70])
 
@@ -163,7 +167,8 @@ def test_a_models_contributions_sum_to_its_prediction(log, later, model, target)
 
 
 def test_user2vec_places_more_users_than_its_budget_allows_by_their_items():
-    random, rows = np.random.default_rng(0), 60_000
+    random = np.random.default_rng(0)
+    rows = 60_000
     users = random.integers(3000, size=rows)
     frame = pd.DataFrame(
         {"user": users, "item": users % 3 + 3 * random.integers(20, size=rows), "label": users % 2}

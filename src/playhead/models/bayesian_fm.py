@@ -6,22 +6,31 @@ from typing import Any, ClassVar
 
 import numpy as np
 from pydantic import Field
+from typing_extensions import override
 
 from playhead.base.arrays import Array, Arrays
 from playhead.base.work import in_parallel, progress
 from playhead.features.table import Features
 from playhead.models.design import Relation, fit_design, id_places, relations
-from playhead.models.gibbs import Chain
-from playhead.models.model import MODELS, Examples, Model, ModelError, through
+from playhead.models.gibbs import LINEAR, Chain, column_spans
+from playhead.models.model import (
+    MODELS,
+    Examples,
+    Model,
+    ModelError,
+    centre_and_scale,
+    through_link,
+)
 
 
 @MODELS.register
 class BayesianFm(Model):
-    """w₀ + Σ wⱼxⱼ + Σ ⟨vⱼ, vₖ⟩ xⱼxₖ over the user, the item and all features; a probit of it for a 0/1 target.
+    """w₀ + Σ wⱼxⱼ + Σ ⟨vⱼ, vₖ⟩ xⱼxₖ over the user, the item and all features.
 
-    The noise, and the prior of each group of features, are sampled too, so there is no step or penalty to tune.
-    Each of the `chains` makes `sweeps` sweeps and drops the first quarter. The rest are averaged in `kept`
-    stretches, short enough that the factors do not rotate within one, and the run holds those averages alone.
+    For a 0/1 target, it is a probit of that. The noise, and the prior of each group of features,
+    are sampled too, so there is no step or penalty to tune. Each of the `chains` makes `sweeps`
+    sweeps and drops the first quarter. The rest are averaged in `kept` stretches, short enough that
+    the factors do not rotate within one, and the run holds those averages alone.
     """
 
     kind: str = "bayesian_fm"
@@ -32,28 +41,27 @@ class BayesianFm(Model):
 
     has_factors: ClassVar[bool] = True
 
+    @override
     def fit(self, examples: Examples) -> Arrays:
         if examples.weights is not None:
             raise ModelError(
-                "has no use for data.weight: its noise is one number for all rows. Use fm, or trees."
+                "has no use for data.weight: its noise is one number for all rows. "
+                "Use fm, or trees."
             )
         fitted = fit_design(examples.features)
         labels = examples.labels.astype(np.float64)
-        mean, scale = (
-            (0.0, 1.0) if examples.is_classification else (labels.mean(), labels.std() or 1.0)
-        )
+        is_probit = examples.is_classification
+        centre, scale = centre_and_scale(labels, is_probit)
         blocks = _blocks(fitted, examples.features)
-        with progress(self.name or self.kind, self.sweeps * self.chains) as step:
-            run = partial(
-                self._run_chain, blocks, (labels - mean) / scale, examples.is_classification, step
-            )
+        with progress(self.name or self.kind, self.sweeps * self.chains) as advance:
+            run = partial(self._run_chain, blocks, (labels - centre) / scale, is_probit, advance)
             chains = in_parallel(run, np.random.default_rng(examples.seed).spawn(self.chains))
-        weights = np.concatenate(chains)
+        samples = np.concatenate(chains)
         return fitted | {
-            "linear": weights[:, 0].astype(np.float32),
-            "factors": weights[:, 1:].astype(np.float16),
-            "scale": np.array([mean, scale]),
-            "is_probit": np.array(examples.is_classification),
+            "linear": samples[:, LINEAR].astype(np.float32),
+            "factors": samples[:, 1:].astype(np.float16),
+            "scale": np.array([centre, scale]),
+            "is_probit": np.array(is_probit),
         }
 
     def _run_chain(
@@ -61,88 +69,102 @@ class BayesianFm(Model):
         blocks: list[Relation],
         labels: Array,
         is_probit: bool,
-        step: Callable[[], None],
-        random: Any,
+        advance: Callable[[], None],
+        random: np.random.Generator,
     ) -> Array:
+        """Return the average weights of each stretch of sweeps, as stretches × layers × weights."""
         chain = Chain(blocks, labels, is_probit, self.factors, random)
-        burnt = self.sweeps // 4
-        stretches = np.array_split(
-            np.arange(burnt, self.sweeps), min(self.kept, self.sweeps - burnt)
-        )
+        after_burn_in = np.arange(self.sweeps // 4, self.sweeps)
+        stretches = np.array_split(after_burn_in, min(self.kept, len(after_burn_in)))
         averages = np.zeros((len(stretches), *chain.expected.shape), np.float32)
         for sweep in range(self.sweeps):
             chain.sweep()
             for average, stretch in zip(averages, stretches, strict=True):
                 if sweep in stretch:
                     average += chain.expected / len(stretch)
-            step()
+            advance()
         return averages
 
+    @override
     def predict(self, loaded: Arrays, features: Features) -> Array:
         from scipy.special import ndtr
 
         blocks = _blocks(loaded, features)
         total = np.zeros(len(features))
         for linear, factors in zip(loaded["linear"], loaded["factors"], strict=True):
-            estimate = np.zeros(len(features))
-            sums = np.zeros((len(features), len(factors)))
-            start = 0
-            for block in blocks:
-                own = slice(start, start := start + block.matrix.shape[1])
-                vectors = factors[:, own].T.astype(np.float64)
-                squares = block.matrix.power(2) @ (vectors**2).sum(axis=1)
-                estimate += (block.matrix @ linear[own].astype(np.float64) - squares / 2)[
-                    block.index
-                ]
-                sums += (block.matrix @ vectors)[block.index]
-            estimate += linear[-1] + (sums**2).sum(axis=1) / 2
-            total += ndtr(estimate) if loaded["is_probit"] else estimate
-        return loaded["scale"][0] + loaded["scale"][1] * total / len(loaded["linear"])
+            estimates = _estimates(blocks, linear, factors, len(features))
+            total += ndtr(estimates) if loaded["is_probit"] else estimates
+        centre, scale = loaded["scale"]
+        return centre + scale * total / len(loaded["linear"])
 
+    @override
     def explain(self, loaded: Arrays, features: Features) -> Array:
-        """Shapley values: a feature gets its linear term, and half of each product that it is in."""
+        """Return Shapley values: a feature gets its linear term, and half of each product of it."""
         from scipy import sparse
         from scipy.special import ndtr
 
         blocks = _blocks(loaded, features)
-        width = len(features.all)
-        x = sparse.hstack([block.matrix[block.index] for block in blocks], format="csr").astype(
-            float
-        )
-        ids = [
-            np.full(block.matrix.shape[1], width + i)
-            for i, block in enumerate(blocks[: len(features.ids)])
-        ]
-        owners = np.concatenate([*ids, *(block.columns for block in blocks)])
-        entries = x.tocoo()
-        total = np.zeros((len(features), width + len(ids) + 1))
+        joined = [block.matrix[block.index] for block in blocks]
+        matrix = sparse.hstack(joined, format="csr").astype(float)
+        entries = matrix.tocoo()
+        places = (entries.row, _contribution_columns(blocks, features)[entries.col])
+        total = np.zeros((len(features), len(features.all) + len(features.ids) + 1))
         for linear, factors in zip(loaded["linear"], loaded["factors"], strict=True):
-            vectors = factors[:, :-1].T.astype(float)
-            own = vectors[entries.col] * entries.data[:, None]
-            shares = (
-                linear[entries.col] * entries.data
-                + (own * ((x @ vectors)[entries.row] - own)).sum(axis=1) / 2
-            )
-            parts = sparse.coo_array(
-                (shares, (entries.row, owners[entries.col])), total.shape
-            ).toarray()
-            parts[:, -1] = linear[-1]
-            total += through(ndtr, parts) if loaded["is_probit"] else parts
-        total *= loaded["scale"][1] / len(loaded["linear"])
-        total[:, -1] += loaded["scale"][0]
+            shares = _shapley_values(matrix, entries, linear, factors)
+            contributions = sparse.coo_array((shares, places), total.shape).toarray()
+            contributions[:, -1] = linear[-1]
+            total += through_link(ndtr, contributions) if loaded["is_probit"] else contributions
+        centre, scale = loaded["scale"]
+        total *= scale / len(loaded["linear"])
+        total[:, -1] += centre
         return total
 
 
 def _blocks(fitted: Arrays, features: Features) -> list[Relation]:
+    """Return the machine's inputs: the user and the item, one-hot, then each table's features."""
     from scipy.sparse import eye_array
 
-    ids = [
+    one_hot = [
         Relation(
-            eye_array(size, format="csr", dtype=np.float32),
-            places,
-            np.zeros(0, int),
-            np.zeros(size, np.int32),
+            matrix=eye_array(ids.size, format="csr", dtype=np.float32),
+            index=ids.places,
+            columns=np.zeros(0, int),
+            groups=np.zeros(ids.size, np.int32),
         )
-        for places, size in id_places(fitted, features)
+        for ids in id_places(fitted, features)
     ]
-    return [*ids, *relations(fitted, features)]
+    return [*one_hot, *relations(fitted, features)]
+
+
+def _estimates(blocks: list[Relation], linear: Array, factors: Array, row_count: int) -> Array:
+    """Return each row's estimate under one sample of the weights. The last of `linear` is w₀.
+
+    The sum over all pairs is Σ ⟨vⱼ, vₖ⟩ xⱼxₖ = ½ (‖Σ vⱼxⱼ‖² − Σ ‖vⱼ‖² xⱼ²).
+    """
+    estimates = np.zeros(row_count)
+    sums = np.zeros((row_count, len(factors)))
+    for block, span in zip(blocks, column_spans(blocks), strict=True):
+        vectors = factors[:, span].T.astype(np.float64)
+        linear_terms = block.matrix @ linear[span].astype(np.float64)
+        squares = block.matrix.power(2) @ (vectors**2).sum(axis=1)
+        estimates += (linear_terms - squares / 2)[block.index]
+        sums += (block.matrix @ vectors)[block.index]
+    estimates += linear[-1] + (sums**2).sum(axis=1) / 2
+    return estimates
+
+
+def _shapley_values(matrix: Any, entries: Any, linear: Array, factors: Array) -> Array:
+    """Return wⱼxⱼ + ½ ⟨vⱼxⱼ, Σ vₖxₖ − vⱼxⱼ⟩ for each of the `entries` that `matrix` stores."""
+    vectors = factors[:, :-1].T.astype(float)
+    own = vectors[entries.col] * entries.data[:, None]
+    others = (matrix @ vectors)[entries.row] - own
+    return linear[entries.col] * entries.data + (own * others).sum(axis=1) / 2
+
+
+def _contribution_columns(blocks: list[Relation], features: Features) -> Array:
+    """Return the column of `explain` that each input counts for. All users' inputs share one."""
+    of_ids = [
+        np.full(block.matrix.shape[1], len(features.all) + i)
+        for i, block in enumerate(blocks[: len(features.ids)])
+    ]
+    return np.concatenate([*of_ids, *(block.columns for block in blocks)])

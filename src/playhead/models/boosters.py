@@ -1,29 +1,37 @@
-"""What gradient-boosted trees share, whatever the library: how many to grow, and how to explain them."""
+"""What gradient-boosted trees share, whatever the library: early stopping and explanations."""
 
-import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from importlib import import_module
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from pydantic import Field
+from typing_extensions import override
 
 from playhead.base.arrays import Array, Arrays, rows_where
-from playhead.base.errors import InputError, nearest
+from playhead.base.errors import InputError
 from playhead.base.work import progress, threads
 from playhead.features.table import Features
-from playhead.models.model import Examples, Model, ModelError, sigmoid, through
+from playhead.models.model import Examples, Model, ModelError, sigmoid, through_link
 from playhead.validation.metrics import TWEEDIE_POWER
 
 MOST_TREES = 3000
 UNSTOPPED_TREES = 100
+"""The default number of trees where early stopping is not possible."""
 PATIENCE = 40
 FEWEST_STOPPING_ROWS = 100
 WATCHED_ROWS = 2000
+"""The most training rows on which a learning curve is measured."""
+SMALL_TABLE_CELLS = 200_000
+CELLS_PER_BLOCK = 10
+"""A sparse block counts as this many dense features toward the size of a table."""
+
+# Two parameters that the libraries' own training loops read, and so does ours. These are
+# LightGBM's names for them.
 TREES = "num_iterations"
 STOPPING_ROUNDS = "early_stopping_round"
-"""Two parameters that the libraries' own training loops read, and so does ours. These are LightGBM's names for them."""
+
 REWEIGHTING = {
     "objective",
     "scale_pos_weight",
@@ -31,256 +39,264 @@ REWEIGHTING = {
     "pos_bagging_fraction",
     "neg_bagging_fraction",
 }
-
+"""Parameters with which a user may move the mean prediction away from the mean label."""
 LINKS: list[Callable[[Array], Array]] = [np.positive, sigmoid, np.exp]
-Rows = tuple[Any, Array, Array | None]
-Growth = Iterator[tuple[float, Callable[[int], bytes]]]
+"""How an objective may turn a raw score into a prediction. `np.positive` is the identity."""
 
 
-def threads_for(features: Features) -> int:
-    """On a small table, threads would mostly wait for each other."""
-    return (
-        threads()
-        if features.dense.size + 10 * len(features) * len(features.blocks) > 200_000
-        else 1
-    )
+class Rows(NamedTuple):
+    """Examples in the form that the libraries take."""
+
+    matrix: Any
+    labels: Array
+    weights: Array | None
 
 
-def imported(library: str) -> Any:
-    """XGBoost or LightGBM, whose wheels for macOS lack the OpenMP runtime that they need."""
-    try:
-        return import_module(library)
-    except (OSError, ValueError) as error:  # XGBoost's own error is a ValueError
-        remedy = "On macOS, run `brew install libomp`. On Debian, install libgomp1."
-        raise ModelError(
-            f"has no working {library}: {str(error).strip().splitlines()[0]} {remedy}"
-        ) from None
+class Iteration(NamedTuple):
+    """The state of a booster after it has added a tree."""
+
+    loss: float
+    """The loss on the watched rows. Lower is better, whatever the metric."""
+    save: Callable[[int], bytes]
+    """Serialises the first so many trees."""
 
 
 @dataclass
 class Watch:
-    """The loss after each tree, and the rule for when there are enough."""
+    """The loss after each tree, and the rule for when there are enough trees."""
 
     most: int
     stops_early: bool
     patience: int | None = None
-    """How many trees may pass without a gain. By default 40, and a fifth of those that came before."""
+    """How many trees may pass without a gain. By default 40, and a fifth of those before them."""
     losses: list[float] = field(default_factory=list)
 
     @property
     def best(self) -> int:
+        """The number of trees to keep."""
         return int(np.argmin(self.losses)) + 1 if self.stops_early else len(self.losses)
 
     def is_done(self, loss: float) -> bool:
+        """Record the loss after one more tree, and return whether to stop."""
         if self.stops_early and not self.losses and np.isnan(loss):
             raise InputError(
-                "params: the metric has no value, so nothing says when to stop. Name one, or set `trees`."
+                "params: the metric has no value, so nothing says when to stop. "
+                "Name one, or set `trees`."
             )
-        self.losses.append(loss if np.isfinite(loss) or not self.losses else max(self.losses))
-        return len(self.losses) in (
-            self.most,
-            self.best + (self.patience or PATIENCE + self.best // 5),
-        )
+        if self.losses and not np.isfinite(loss):
+            loss = max(self.losses)  # `argmin` would take a NaN for the best
+        self.losses.append(loss)
+        patience = self.patience or PATIENCE + self.best // 5
+        return len(self.losses) in (self.most, self.best + patience)
 
     def fitted(self, model: bytes, rows: int) -> Arrays:
-        numbers = {"trees": self.best, "rows": rows, "curve": self.losses}
-        return {"model": np.frombuffer(model, np.uint8)} | {
-            name: np.array(value) for name, value in numbers.items()
+        """Return what a run saves of a serialised `model` that was trained on so many `rows`."""
+        return {
+            "model": np.frombuffer(model, np.uint8),
+            "trees": np.array(self.best),
+            "rows": np.array(rows),
+            "curve": np.array(self.losses),
         }
 
 
+def threads_for(features: Features) -> int:
+    """Return how many threads to train with. On a small table they would mostly wait."""
+    cells = features.dense.size + CELLS_PER_BLOCK * len(features) * len(features.blocks)
+    return threads() if cells > SMALL_TABLE_CELLS else 1
+
+
+def imported(library: str) -> Any:
+    """Import XGBoost or LightGBM, whose wheels for macOS lack the OpenMP runtime that they need."""
+    try:
+        return import_module(library)
+    except (OSError, ValueError) as error:  # XGBoost's own error is a ValueError
+        cause = str(error).strip().splitlines()[0]
+        remedy = "On macOS, run `brew install libomp`. On Debian, install libgomp1."
+        raise ModelError(f"has no working {library}: {cause} {remedy}") from None
+
+
 def can_stop(rows: int, aside: int, *labels: Array) -> bool:
-    """Whether so many rows kept aside can tell when to stop. `labels` are theirs, and the others'."""
-    return FEWEST_STOPPING_ROWS <= aside < rows / 2 and all(
-        len(part) and np.ptp(part) for part in labels
-    )
+    """Return whether early stopping can work with `aside` of so many `rows` kept aside.
+
+    `labels` are those of the rows kept aside, and those of the others. Both must vary.
+    """
+    if not FEWEST_STOPPING_ROWS <= aside < rows / 2:
+        return False
+    return all(len(part) and np.ptp(part) for part in labels)
 
 
 def rows_of(examples: Examples, chosen: Array | None = None) -> Rows:
-    own = slice(None) if chosen is None else rows_where(chosen)
-    features = examples.features if isinstance(own, slice) else examples.features.take(own)
-    return (
-        features.matrix(),
-        examples.labels[own],
-        None if examples.weights is None else examples.weights[own],
-    )
+    """Return the examples that the mask `chosen` marks, or by default all."""
+    if chosen is None:
+        return Rows(examples.features.matrix(), examples.labels, examples.weights)
+    rows = rows_where(chosen)
+    weights = None if examples.weights is None else examples.weights[rows]
+    return Rows(examples.features.take(rows).matrix(), examples.labels[rows], weights)
 
 
 def some_rows(examples: Examples) -> Rows:
-    """For a learning curve, where no rows are kept aside."""
-    return rows_of(
-        examples, np.arange(len(examples.labels)) % (len(examples.labels) // WATCHED_ROWS + 1) == 0
-    )
-
-
-def places_of(setting: str, given: Any, features: Features) -> Any:
-    """The numbers of the features that a setting gives by name or by number, in lists of any depth."""
-    if isinstance(given, list | tuple):
-        return [places_of(setting, part, features) for part in given]
-    names = [feature.name for feature in features.all]
-    if given in names:
-        return names.index(given)
-    if type(given) is not int or not 0 <= given < len(names):
-        raise InputError(
-            f"params.{setting}: the model has no feature {given!r}. {nearest(str(given), names)}"
-        )
-    return given
-
-
-def monotone_constraints(given: Any, features: Features) -> list[int]:
-    """A sign for each feature, from a list of them, or from a mapping by the features' names."""
-    signs = [0] * len(features.all)
-    if isinstance(given, dict):
-        for name, sign in given.items():
-            signs[places_of("monotone_constraints", name, features)] = sign
-    else:
-        signs = [int(sign) for sign in re.findall(r"-?\d+", str(given))]
-    if len(signs) != len(features.all) or not all(sign in (-1, 0, 1) for sign in signs):
-        remedy = f"Give -1, 0 or 1 for each of the {len(features.all)} features, or a mapping by their names."
-        raise InputError(f"params.monotone_constraints: {remedy}")
-    return signs
-
-
-def require_suitable(objective: Any, examples: Examples, of_classes: str, of_neither: str) -> None:
-    """The last two are patterns for the objectives that need a 0/1 target, and for those that suit no target here."""
-    if not isinstance(objective, str) or re.fullmatch(of_neither, objective):
-        raise InputError(
-            f"params.objective: {objective} gives no chance or amount for each row. Choose another."
-        )
-    if re.fullmatch(of_classes, objective) and not examples.is_classification:
-        raise InputError(
-            f"params.objective: {objective} needs a target of two classes. Choose another."
-        )
+    """Return evenly spaced examples, for a learning curve where no rows are kept aside."""
+    count = len(examples.labels)
+    stride = count // WATCHED_ROWS + 1
+    return rows_of(examples, np.arange(count) % stride == 0)
 
 
 class Booster(Model):
+    """Gradient-boosted trees. A subclass adapts one library."""
+
     trees: int | None = Field(None, ge=1)
     """By default, trees are added until they stop helping on a part of the training rows."""
     params: dict[str, Any] = Field(default_factory=dict)
     """The library's own parameters."""
 
-    def grow(self, params: dict[str, Any], train: Rows, watched: Rows) -> Growth:
-        """Add a tree at a time. Yield the loss on `watched`, and a way to save the first so many trees."""
+    def grow(self, params: dict[str, Any], train: Rows, watched: Rows) -> Iterator[Iteration]:
+        """Add one tree at a time, without end, and yield the loss on `watched` after each."""
         raise NotImplementedError
 
     def defaults(self, examples: Examples, rows: int) -> dict[str, Any]:
-        """Ours, by their main names, less those that `params` rules out."""
+        """Return our defaults for so many rows, by main name, less any that `params` rules out."""
         raise NotImplementedError
 
     def main_name(self, name: str) -> str:
-        """The one name for a parameter that has aliases."""
+        """Return the one name for a parameter that has aliases."""
         raise NotImplementedError
 
     def checked(self, params: dict[str, Any], examples: Examples) -> dict[str, Any]:
-        """The parameters as the library's core takes them. Raises InputError for those that cannot work here."""
+        """Return the parameters as the library's core takes them, or raise InputError."""
         raise NotImplementedError
 
     def rescales_earlier_trees(self) -> bool:
-        """As DART does. Its first trees are then no model, so it cannot stop early."""
+        """Return whether each tree rescales earlier ones, as in DART.
+
+        The first trees alone are then no model, so training cannot stop early.
+        """
         raise NotImplementedError
+
+    def contributions(self, loaded: Any, features: Features) -> Array:
+        """Return the library's own SHAP values, with the bias last."""
+        raise NotImplementedError
+
+    @override
+    def fit(self, examples: Examples) -> Arrays:
+        examples = self.prepared(examples)
+        labels = examples.labels
+        trees = self.planned(len(labels), examples.validated)
+        is_aside = np.zeros(len(labels), bool) if trees else examples.stopping()
+        stops_early = can_stop(
+            len(labels), int(is_aside.sum()), labels[is_aside], labels[~is_aside]
+        )
+        watch = self.watch(trees, stops_early)
+        if stops_early:
+            train = rows_of(examples, ~is_aside)
+            watched = rows_of(examples, is_aside)
+        else:
+            train = rows_of(examples)
+            watched = some_rows(examples)
+        iterations = self.grow(self.settings(examples, len(labels)), train, watched)
+        with progress(self.name or self.kind, None if stops_early else watch.most) as advance:
+            while True:
+                iteration = next(iterations)
+                advance()
+                if watch.is_done(iteration.loss):
+                    return watch.fitted(iteration.save(watch.best), len(train.labels))
+
+    @override
+    def predicts_the_mean(self) -> bool:
+        return REWEIGHTING.isdisjoint(self.given)
+
+    @override
+    def explain(self, loaded: Any, features: Features) -> Array:
+        contributions = self.contributions(loaded, features)
+        predictions = self.predict(loaded, features)
+        scores = contributions.sum(axis=1, dtype=float)
+        # The objective may be any of the library's, so take the link that gives its predictions.
+        with np.errstate(over="ignore"):
+            link = min(LINKS, key=lambda link: np.abs(link(scores) - predictions).max())
+        # Trees do not see the ids, so each id gets a column of zeros before the baseline.
+        return np.insert(through_link(link, contributions), [-1] * len(features.ids), 0, axis=1)
 
     @property
     def given(self) -> dict[str, Any]:
-        """`params` by their main names."""
+        """`params`, by their main names."""
         found: dict[str, Any] = {}
         for name, value in self.params.items():
-            if found.setdefault(self.main_name(name), value) != value:
+            first_value = found.setdefault(self.main_name(name), value)
+            if first_value != value:
                 raise InputError(
                     f"params.{name}: another of its names has another value. Keep one."
                 )
         return found
 
+    def settings(self, examples: Examples, rows: int) -> dict[str, Any]:
+        """Return the library's parameters for so many rows, each by its main name."""
+        given = self.given
+        for name in (TREES, STOPPING_ROUNDS):
+            given.pop(name, None)
+        return self.checked(self.defaults(examples, rows) | given, examples)
+
     def uses_tweedie(self, examples: Examples) -> bool:
-        """It does on skewed amounts, unless `params` names an objective."""
+        """Return whether the loss is Tweedie's: on skewed amounts, unless `params` names one."""
         return examples.is_skewed and "objective" not in self.given
 
     def curvature(self, examples: Examples) -> float:
-        """A typical row's second derivative. Penalties are scaled by it, so that the amounts' unit does not matter."""
+        """Return the loss's second derivative at a typical row.
+
+        Penalties are scaled by it, so that the unit of the amounts does not matter.
+        """
         if not self.uses_tweedie(examples):
             return 1.0
         return float(np.maximum(examples.labels, 0).mean() ** (2 - TWEEDIE_POWER))
 
     def prepared(self, examples: Examples) -> Examples:
-        """Tweedie's loss takes no negative amounts. The ensemble corrects the mean for them afterwards."""
-        return (
-            replace(examples, labels=np.maximum(examples.labels, 0))
-            if self.uses_tweedie(examples)
-            else examples
-        )
+        """Return the examples with labels that the loss can take.
 
-    def predicts_the_mean(self) -> bool:
-        return REWEIGHTING.isdisjoint(self.given)
-
-    def contributions(self, loaded: Any, features: Features) -> Array:
-        """The library's own SHAP values, with the bias last."""
-        raise NotImplementedError
-
-    def explain(self, loaded: Any, features: Features) -> Array:
-        parts = self.contributions(loaded, features)
-        predictions = self.predict(loaded, features)
-        raw = parts.sum(axis=1, dtype=float)
-        with np.errstate(over="ignore"):  # the objective may be any of the library's
-            link = min(LINKS, key=lambda link: np.abs(link(raw) - predictions).max())
-        return np.insert(through(link, parts), [-1] * len(features.ids), 0, axis=1)
+        Tweedie's takes no negative amounts. The ensemble corrects the mean for them afterwards.
+        """
+        if not self.uses_tweedie(examples):
+            return examples
+        return replace(examples, labels=np.maximum(examples.labels, 0))
 
     def planned(self, rows: int, validated: Arrays | None) -> int | None:
-        """The number of trees, if it is known beforehand. A refit has more rows, and so a few more trees."""
-        if self._count(STOPPING_ROUNDS) and self.rescales_earlier_trees():
+        """Return the number of trees for so many rows, or None if early stopping is to find it."""
+        asks_to_stop_early = self._count_in_params(STOPPING_ROUNDS) is not None
+        if asks_to_stop_early and self.rescales_earlier_trees():
             raise InputError(
-                "params: DART cannot stop early, since each tree rescales earlier ones. Set `trees`."
+                "params: DART cannot stop early, since each tree rescales earlier ones. "
+                "Set `trees`."
             )
-        trees = None if self._count(STOPPING_ROUNDS) else self._most_trees()
-        if not trees and self.rescales_earlier_trees():
+        if not asks_to_stop_early and self._most_trees():
+            return self._most_trees()
+        if self.rescales_earlier_trees():
             return UNSTOPPED_TREES
-        if not trees and validated:
-            more = round(int(validated["trees"]) * (rows / int(validated["rows"])) ** 0.5)
-            return min(more, self._most_trees() or more)
-        return trees
+        if not validated:
+            return None
+        # A refit has more rows. The number of trees grows with the square root of theirs.
+        trees = round(int(validated["trees"]) * (rows / int(validated["rows"])) ** 0.5)
+        return min(trees, self._most_trees() or trees)
 
     def watch(self, trees: int | None, stops_early: bool) -> Watch:
-        """With a number of trees and of stopping rounds, the first is the most, as in the libraries."""
+        """Return the stopping rule, given the result of `planned`.
+
+        As in the libraries, a number of trees that comes with stopping rounds is an upper limit.
+        """
         usual = MOST_TREES if stops_early else UNSTOPPED_TREES
         return Watch(
-            trees or self._most_trees() or usual, stops_early, self._count(STOPPING_ROUNDS)
+            most=trees or self._most_trees() or usual,
+            stops_early=stops_early,
+            patience=self._count_in_params(STOPPING_ROUNDS),
         )
 
     def _most_trees(self) -> int | None:
-        in_params = self._count(TREES)
+        """Return the number of trees that the user gave, in `trees` or in `params`."""
+        in_params = self._count_in_params(TREES)
         if self.trees and in_params and in_params != self.trees:
             raise InputError("trees: `params` gives another number of trees. Keep one.")
         return self.trees or in_params
 
-    def _count(self, name: str) -> int | None:
+    def _count_in_params(self, name: str) -> int | None:
         count = self.given.get(name)
         least = 1 if name == TREES else 0  # to the libraries, 0 stopping rounds means no early stop
         if count is not None and not (type(count) is int and count >= least):
-            own = next(alias for alias in self.params if self.main_name(alias) == name)
-            raise InputError(f"params.{own}: must be a whole number above 0.")
+            as_written = next(alias for alias in self.params if self.main_name(alias) == name)
+            raise InputError(f"params.{as_written}: must be a whole number above 0.")
         return count or None
-
-    def settings(self, examples: Examples, rows: int) -> dict[str, Any]:
-        """The library's parameters for so many rows, each by its main name."""
-        given = {
-            name: value
-            for name, value in self.given.items()
-            if name not in (TREES, STOPPING_ROUNDS)
-        }
-        return self.checked(self.defaults(examples, rows) | given, examples)
-
-    def fit(self, examples: Examples) -> Arrays:
-        examples = self.prepared(examples)
-        labels = examples.labels
-        trees = self.planned(len(labels), examples.validated)
-        marked = np.zeros(len(labels), bool) if trees else examples.stopping()
-        watch = self.watch(
-            trees, can_stop(len(labels), int(marked.sum()), labels[marked], labels[~marked])
-        )
-        train = rows_of(examples, ~marked if watch.stops_early else None)
-        watched = rows_of(examples, marked) if watch.stops_early else some_rows(examples)
-        growth = self.grow(self.settings(examples, len(labels)), train, watched)
-        with progress(self.name or self.kind, None if watch.stops_early else watch.most) as step:
-            while True:
-                loss, save = next(growth)
-                step()
-                if watch.is_done(loss):
-                    return watch.fitted(save(watch.best), len(train[1]))

@@ -1,96 +1,130 @@
-"""Features as a factorization machine wants them: sparse, without gaps, on a common scale, a matrix per table."""
+"""The design matrix of a factorization machine: sparse, without blanks and on a common scale.
+
+It is kept as a matrix for each table, so that a side table's features are stored once, however many
+rows of the log link to them.
+"""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from playhead.base.arrays import Array, Arrays
 from playhead.base.sorting import sorted_distinct
-from playhead.features.table import Features
+from playhead.features.table import Block, Features
 
 FARTHEST = 5
-"""In standard deviations."""
+"""Dense features are clipped at this many standard deviations."""
+LOG_TABLE = ""
+"""The `table` of features that belong to the log's own rows."""
 
 
 @dataclass(frozen=True)
 class Relation:
-    """Row i has the features `matrix[index[i]]`, whose places in `Features.all` are `columns`."""
+    """The features of one table. Row i of the log has the features `matrix[index[i]]`."""
 
     matrix: Any
     index: Array
     columns: Array
+    """The place of each of the matrix's columns in `Features.all`."""
     groups: Array
-    """Features of one group are alike, and share a prior."""
+    """The group of each column. Features of one group are alike, and share a prior."""
+
+
+class IdPlaces(NamedTuple):
+    """Where each row's user, or item, is among those that a model was trained on."""
+
+    places: Array
+    size: int
+    """The number of places. The last stands for every id that training did not see."""
+
+
+class _Piece(NamedTuple):
+    """Some columns of a relation. Their groups still go by name."""
+
+    matrix: Any
+    columns: Array
+    groups: list[tuple[Any, ...]]
 
 
 def fit_design(features: Features) -> Arrays:
-    known = [line[~np.isnan(line)] for line in features.dense]
-    return {
-        "centres": np.array([line.mean(dtype=float) if len(line) else 0 for line in known]),
-        "spreads": np.array(
-            [(line.std(dtype=float) if len(line) else 0) or np.inf for line in known]
-        ),
-        **{f"ids{i}": sorted_distinct(codes) for i, codes in enumerate(features.ids.values())},
+    """Return each dense feature's mean and standard deviation, and the ids that the rows have."""
+    known = [values[~np.isnan(values)] for values in features.dense]
+    centres = [values.mean(dtype=float) if len(values) else 0 for values in known]
+    spreads = [values.std(dtype=float) if len(values) else 0 for values in known]
+    fitted = {
+        "centres": np.array(centres),
+        # Dividing by infinity turns a feature that was constant or blank in training into 0.
+        "spreads": np.array([spread or np.inf for spread in spreads]),
     }
+    for i, codes in enumerate(features.ids.values()):
+        fitted[f"ids{i}"] = sorted_distinct(codes)
+    return fitted
 
 
-def id_places(fitted: Arrays, features: Features) -> list[tuple[Array, int]]:
-    """For the user and the item: each row's place among the trained ids, and their number. The last is "unseen"."""
+def id_places(fitted: Arrays, features: Features) -> list[IdPlaces]:
+    """Return the places of the rows' users and, if there are any, of their items."""
     found = []
     for i, codes in enumerate(features.ids.values()):
         trained = fitted[f"ids{i}"]
-        places = np.searchsorted(trained, codes).clip(max=len(trained) - 1)
-        found.append(
-            (
-                np.where(trained[places] == codes, places, len(trained)).astype(np.int32),
-                len(trained) + 1,
-            )
-        )
+        nearest = np.searchsorted(trained, codes).clip(max=len(trained) - 1)
+        places = np.where(trained[nearest] == codes, nearest, len(trained))
+        found.append(IdPlaces(places.astype(np.int32), size=len(trained) + 1))
     return found
 
 
 def relations(fitted: Arrays, features: Features) -> list[Relation]:
-    """Dense features are standardised, so that together they have a length near 1. Encodings stay as they are."""
+    """Return a relation for each table. Dense features are standardised, and encodings are not."""
+    pieces: dict[str, list[_Piece]] = {}
+    indexes = {LOG_TABLE: np.arange(len(features))}
+    if features.columns:
+        pieces[LOG_TABLE] = [_dense_piece(fitted, features)]
+    first_column = len(features.columns)
+    for block in features.blocks:
+        pieces.setdefault(block.table, []).append(_sparse_piece(block, first_column))
+        indexes.setdefault(block.table, block.index)
+        first_column += len(block.names)
+    return [_relation(pieces[table], indexes[table]) for table in pieces]
+
+
+def _dense_piece(fitted: Arrays, features: Features) -> _Piece:
+    """Return the dense features, scaled so that together they have a length near 1."""
     from scipy import sparse
 
-    tables: dict[str, list[tuple[Any, Array, list[Any]]]] = {}
-    if features.columns:
-        dense = np.clip(
-            (features.dense.T - fitted["centres"]) / fitted["spreads"], -FARTHEST, FARTHEST
-        )
-        groups = [(column.generator,) for column in features.columns]
-        tables[""] = [
-            (sparse.csr_array(dense / len(features.columns) ** 0.5), np.arange(len(groups)), groups)
-        ]
-    start = len(features.columns)
-    indexes = {"": np.arange(len(features))}
-    for block in features.blocks:
-        width = len(block.names)
-        group = (block.generator, block.key) if width > 1 else (block.generator,)
-        matrix = block.matrix if block.table else block.matrix[block.index]
-        tables.setdefault(block.table, []).append(
-            (matrix, start + np.arange(width), [group] * width)
-        )
-        indexes.setdefault(block.table, block.index)
-        start += width
-    found = []
-    for table, pieces in tables.items():
-        used, index = np.unique(indexes[table], return_inverse=True)
-        matrix = sparse.hstack([piece[0] for piece in pieces], format="csr", dtype=np.float32)[used]
-        matrix.data[np.isnan(matrix.data)] = 0
-        matrix.eliminate_zeros()
-        numbers: dict[Any, int] = {}
-        groups_ = np.array(
-            [numbers.setdefault(group, len(numbers)) for piece in pieces for group in piece[2]],
-            np.int32,
-        )
-        found.append(
-            Relation(
-                matrix,
-                index.astype(np.int32),
-                np.concatenate([piece[1] for piece in pieces]),
-                groups_,
-            )
-        )
-    return found
+    count = len(features.columns)
+    standardised = (features.dense.T - fitted["centres"]) / fitted["spreads"]
+    return _Piece(
+        matrix=sparse.csr_array(np.clip(standardised, -FARTHEST, FARTHEST) / count**0.5),
+        columns=np.arange(count),
+        groups=[(column.generator,) for column in features.columns],
+    )
+
+
+def _sparse_piece(block: Block, first_column: int) -> _Piece:
+    """Return a block's features. An encoding of several columns is a group of its own."""
+    width = len(block.names)
+    group = (block.generator, block.key) if width > 1 else (block.generator,)
+    return _Piece(
+        matrix=block.matrix[block.index] if block.table == LOG_TABLE else block.matrix,
+        columns=first_column + np.arange(width),
+        groups=[group] * width,
+    )
+
+
+def _relation(pieces: list[_Piece], index: Array) -> Relation:
+    """Put a table's pieces side by side, keeping only the rows that `index` links to."""
+    from scipy import sparse
+
+    used_rows, index = np.unique(index, return_inverse=True)
+    matrix = sparse.hstack([piece.matrix for piece in pieces], format="csr", dtype=np.float32)
+    matrix = matrix[used_rows]
+    matrix.data[np.isnan(matrix.data)] = 0
+    matrix.eliminate_zeros()
+    groups = [group for piece in pieces for group in piece.groups]
+    numbers = {group: number for number, group in enumerate(dict.fromkeys(groups))}
+    return Relation(
+        matrix=matrix,
+        index=index.astype(np.int32),
+        columns=np.concatenate([piece.columns for piece in pieces]),
+        groups=np.array([numbers[group] for group in groups], np.int32),
+    )

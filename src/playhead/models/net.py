@@ -7,230 +7,205 @@ from typing import Annotated, Any
 import numpy as np
 from pydantic import BeforeValidator, Field
 from threadpoolctl import threadpool_limits
+from typing_extensions import override
 
-from playhead.base.arrays import Array, Arrays, kernel
+from playhead.base.arrays import Array, Arrays
 from playhead.base.settings import as_list
 from playhead.base.work import in_parallel, progress
 from playhead.data.labels import RARE
 from playhead.features.table import Features
-from playhead.models.model import MODELS, Examples, Model, sigmoid, through
+from playhead.models.model import MODELS, Examples, Model, centre_and_scale, sigmoid, through_link
+from playhead.models.net_inputs import fit_inputs, net_inputs
 
-KNOTS = 17
-BATCH = 256
-CHUNK = 16_384
-SKEWED_PENALTY = 100
+BATCH_ROWS = 256
+"""The rows of one gradient step."""
+CHUNK_ROWS = 16_384
+"""The most rows that scikit-learn is given at a time."""
 PREDICTED_ROWS = 16_384
-"""At a time, since the layers take some kilobytes for each row."""
+"""The most rows that are predicted at a time, since the layers take some kilobytes for each."""
+SKEWED_PENALTY = 100
+
+LayerSize = Annotated[int, Field(ge=1, le=4096)]
 
 
 @MODELS.register
 class Net(Model):
     """The mean of `nets` multilayer perceptrons (scikit-learn's), each with the given `layers`.
 
-    A dense feature goes in as a normal score, by its quantiles, and one more input marks where it is missing. Each
-    net is the average of its weights over the second half of training, which needs no stopping rule. On skewed amounts
-    it has the Poisson loss and a log link, and 100 times the penalty `l2`, or it would learn the largest by heart.
+    A dense feature goes in as a normal score, by its quantiles, and one more input marks where it
+    is missing. Each net is the average of its weights over the second half of training, which needs
+    no stopping rule. On skewed amounts it has the Poisson loss and a log link, and 100 times the
+    penalty `l2`, or it would learn the largest by heart.
     """
 
     kind: str = "net"
-    layers: Annotated[
-        tuple[Annotated[int, Field(ge=1, le=4096)], ...], BeforeValidator(as_list)
-    ] = (64, 32)
+    layers: Annotated[tuple[LayerSize, ...], BeforeValidator(as_list)] = (64, 32)
     epochs: int | None = Field(None, ge=1)
-    """By default from 2 to 100: for 30,000 rows 10, or 20 under squared error, and fewer for more rows."""
+    """By default from 2 to 100: for 30,000 rows 10, or 20 under squared error, and fewer for more
+    rows."""
     step: float = Field(0.002, gt=0, le=1)
     l2: float = Field(0.03, ge=0)
     nets: int = Field(2, ge=1)
 
+    @override
     def fit(self, examples: Examples) -> Arrays:
+        # `threadpool_limits` reaches only the libraries that are already loaded.
         import sklearn.neural_network  # noqa: F401
 
         labels = examples.labels
-        features = examples.features
-        mean, scale = (
-            (0.0, 1.0) if examples.is_classification else (labels.mean(), labels.std() or 1.0)
-        )
-        if examples.is_skewed:
+        if examples.is_skewed:  # the Poisson loss takes no negative amounts
             labels = np.maximum(labels, 0)
-            mean = 0.0
+            centre = 0.0
             scale = labels.mean()
-        fitted = _fit_inputs(features) | {
-            "scale": np.array([mean, scale]),
+        else:
+            centre, scale = centre_and_scale(labels, examples.is_classification)
+        fitted = fit_inputs(examples.features) | {
+            "scale": np.array([centre, scale]),
             "is_logistic": np.array(examples.is_classification),
             "is_logarithmic": np.array(examples.is_skewed),
         }
-        inputs = _inputs(fitted, features)
-        targets = ((labels - mean) / scale).astype(np.float32)
-        with (
-            progress(self.name or self.kind, None) as step,
-            threadpool_limits(1),
-        ):  # the same result on any machine
-            train = partial(self._train, inputs, targets, examples, step)
+        inputs = net_inputs(fitted, examples.features)
+        targets = ((labels - centre) / scale).astype(np.float32)
+        # With one thread for each net, the result is the same on any machine.
+        with progress(self.name or self.kind, None) as advance, threadpool_limits(1):
+            train = partial(self._train, inputs, targets, examples, advance)
             nets = in_parallel(train, np.random.default_rng(examples.seed).spawn(self.nets))
-        return fitted | {
-            f"weights{i}": np.array(weights) for i, weights in enumerate(zip(*nets, strict=True))
-        }
+        for layer, weights in enumerate(zip(*nets, strict=True)):
+            fitted[f"weights{layer}"] = np.array(weights)
+        return fitted
 
     def _train(
         self,
         inputs: Array,
-        labels: Array,
+        targets: Array,
         examples: Examples,
-        step: Callable[[], None],
-        random: Any,
+        advance: Callable[[], None],
+        random: np.random.Generator,
     ) -> list[Array]:
+        """Train one net, and return each layer's mean weights over the second half of training."""
         from sklearn import config_context
-        from sklearn.neural_network import MLPClassifier, MLPRegressor
 
-        net = (MLPClassifier if examples.is_classification else MLPRegressor)(
-            hidden_layer_sizes=self.layers, alpha=self.l2, batch_size=min(BATCH, len(labels)), shuffle=False,
-            learning_rate_init=self.step, random_state=int(random.integers(2**31)),
-        )  # fmt: skip
-        classes = {"classes": [0, 1]} if examples.is_classification else {}
-        if examples.is_skewed:
-            net.set_params(loss="poisson", alpha=SKEWED_PENALTY * self.l2)
-        if examples.is_skewed or (classes and labels.mean() < RARE):
-            _start_at_the_mean(net, inputs, labels, classes)
-        usual = 10 if classes or examples.is_skewed else 20
-        epochs = self.epochs or int(np.clip(round(usual * (30_000 / len(labels)) ** 0.4), 2, 100))
-        chunks = [
-            c
-            for _ in range(epochs)
-            for c in np.array_split(random.permutation(len(labels)), len(labels) // CHUNK + 1)
-        ]
-        later = []
+        net = self._untrained(examples, seed=int(random.integers(2**31)))
+        fit_options = {"classes": [0, 1]} if examples.is_classification else {}
+        if examples.is_skewed or (examples.is_classification and targets.mean() < RARE):
+            # A first batch makes scikit-learn create the weights.
+            net.partial_fit(inputs[:BATCH_ROWS], targets[:BATCH_ROWS], **fit_options)
+            _start_at_the_mean(net, targets.mean(), examples.is_classification)
+
+        chunks = []
+        for _ in range(self.epochs or _default_epochs(examples)):
+            order = random.permutation(len(targets))
+            chunks += np.array_split(order, len(order) // CHUNK_ROWS + 1)
+        snapshots = []
         with config_context(assume_finite=True):
             for i, rows in enumerate(chunks):
-                net.partial_fit(
-                    inputs[rows],
-                    labels[rows],
-                    None if examples.weights is None else examples.weights[rows],
-                    **classes,
-                )
-                step()
+                row_weights = None if examples.weights is None else examples.weights[rows]
+                net.partial_fit(inputs[rows], targets[rows], row_weights, **fit_options)
+                advance()
                 if i >= len(chunks) // 2:
-                    later.append(
-                        [
-                            np.vstack(layer)
-                            for layer in zip(net.coefs_, net.intercepts_, strict=True)
-                        ]
-                    )
-        return [np.mean(layer, axis=0) for layer in zip(*later, strict=True)]
+                    snapshots.append(_weights_of(net))
+        return [np.mean(layer, axis=0) for layer in zip(*snapshots, strict=True)]
 
+    def _untrained(self, examples: Examples, seed: int) -> Any:
+        from sklearn.neural_network import MLPClassifier, MLPRegressor
+
+        estimator = MLPClassifier if examples.is_classification else MLPRegressor
+        net = estimator(
+            hidden_layer_sizes=self.layers,
+            alpha=self.l2,
+            batch_size=min(BATCH_ROWS, len(examples.labels)),
+            shuffle=False,
+            learning_rate_init=self.step,
+            random_state=seed,
+        )
+        if examples.is_skewed:
+            net.set_params(loss="poisson", alpha=SKEWED_PENALTY * self.l2)
+        return net
+
+    @override
     def predict(self, loaded: Arrays, features: Features) -> Array:
         if len(features) > PREDICTED_ROWS:
             parts = np.array_split(np.arange(len(features)), len(features) // PREDICTED_ROWS + 1)
             return np.concatenate([self.predict(loaded, features.take(rows)) for rows in parts])
-        return _link(
-            loaded, self._layers(loaded, _inputs(loaded, features))[-1][:, :, 0].mean(axis=0)
-        )
+        outputs = self._forward(loaded, net_inputs(loaded, features))[-1]
+        return _link(loaded, outputs[:, :, 0].mean(axis=0))
 
-    def _layers(self, fitted: Arrays, inputs: Array) -> list[Array]:
-        """Each layer's sums, as nets × rows × units."""
-        sums = [inputs.astype(float)]
-        for i in range(len(self.layers) + 1):
-            weights = fitted[f"weights{i}"]
-            sums.append(
-                (np.maximum(sums[-1], 0) if i else sums[-1]) @ weights[:, :-1] + weights[:, -1:]
-            )
-        return sums[1:]
+    def _forward(self, fitted: Arrays, inputs: Array) -> list[Array]:
+        """Return each layer's sums z = aW + b, as nets × rows × units.
 
+        The activations a are the inputs for the first layer, and max(z, 0) after that.
+        """
+        sums: list[Array] = []
+        for layer in range(len(self.layers) + 1):
+            activations = np.maximum(sums[-1], 0) if sums else inputs.astype(float)
+            weights, biases = _layer_weights(fitted, layer)
+            sums.append(activations @ weights + biases)
+        return sums
+
+    @override
     def explain(self, loaded: Arrays, features: Features) -> Array:
-        """DeepLIFT's rescale rule, against a row whose inputs are all zero."""
-        inputs = _inputs(loaded, features)
-        width = len(features.all)
-        sums = self._layers(loaded, inputs)
-        zeros = self._layers(loaded, 0 * inputs[:1])
+        """Apply DeepLIFT's rescale rule, against a reference row whose inputs are all zero."""
+        inputs = net_inputs(loaded, features)
+        sums = self._forward(loaded, inputs)
+        reference_sums = self._forward(loaded, 0 * inputs[:1])
+
+        # This is backpropagation, with each ReLU's secant in place of its derivative.
         slopes = np.ones_like(sums[-1])
-        for i in range(len(self.layers), -1, -1):
-            slopes = slopes @ loaded[f"weights{i}"][:, :-1].swapaxes(1, 2)
-            if i:
-                change = sums[i - 1] - zeros[i - 1]
-                slopes *= (np.maximum(sums[i - 1], 0) - np.maximum(zeros[i - 1], 0)) / np.where(
-                    change, change, 1
-                )
-        shares = slopes.mean(axis=0) * inputs
-        parts = np.zeros((len(inputs), width + len(features.ids) + 1))
-        parts[:, :width] = shares[:, :width]
-        parts[:, -1] = zeros[-1].mean()
-        parts[:, loaded["gaps"]] += shares[:, width:]
-        return through(partial(_link, loaded), parts)
+        for layer in reversed(range(len(sums))):
+            weights, _ = _layer_weights(loaded, layer)
+            slopes = slopes @ weights.swapaxes(1, 2)
+            if layer > 0:
+                slopes *= _relu_secants(sums[layer - 1], reference_sums[layer - 1])
+        of_inputs = slopes.mean(axis=0) * inputs
+
+        feature_count = len(features.all)
+        contributions = np.zeros((len(inputs), feature_count + len(features.ids) + 1))
+        contributions[:, :feature_count] = of_inputs[:, :feature_count]
+        contributions[:, -1] = reference_sums[-1].mean()
+        # An input that marks blanks counts for the feature that it was taken from.
+        contributions[:, loaded["gaps"]] += of_inputs[:, feature_count:]
+        return through_link(partial(_link, loaded), contributions)
 
 
-def _start_at_the_mean(net: Any, inputs: Array, labels: Array, classes: dict[str, Any]) -> None:
-    """Otherwise the first steps would bend every weight just to find the level, and overshoot it."""
-    net.partial_fit(inputs[:BATCH], labels[:BATCH], **classes)  # which makes the weights
-    mean = labels.mean()
+def _default_epochs(examples: Examples) -> int:
+    has_squared_error = not (examples.is_classification or examples.is_skewed)
+    usual = 20 if has_squared_error else 10
+    epochs = round(usual * (30_000 / len(examples.labels)) ** 0.4)
+    return int(np.clip(epochs, 2, 100))
+
+
+def _start_at_the_mean(net: Any, mean: float, is_logistic: bool) -> None:
+    """Make the net predict `mean` for every row.
+
+    Otherwise the first steps would bend every weight just to find that level, and overshoot it.
+    """
     net.coefs_[-1][:] = 0
-    net.intercepts_[-1][:] = np.log(mean / (1 - mean) if classes else mean)
+    net.intercepts_[-1][:] = np.log(mean / (1 - mean) if is_logistic else mean)
 
 
-def _link(fitted: Arrays, sums: Array) -> Array:
+def _weights_of(net: Any) -> list[Array]:
+    """Return a copy of each layer's weights, as inputs × units, with the biases as a last row."""
+    return [np.vstack(layer) for layer in zip(net.coefs_, net.intercepts_, strict=True)]
+
+
+def _layer_weights(fitted: Arrays, layer: int) -> tuple[Array, Array]:
+    """Return a layer's weights, as nets × inputs × units, and its biases."""
+    stacked = fitted[f"weights{layer}"]
+    return stacked[:, :-1], stacked[:, -1:]
+
+
+def _relu_secants(sums: Array, reference_sums: Array) -> Array:
+    """Return (max(z, 0) − max(z₀, 0)) / (z − z₀), or 0 where z is the reference z₀."""
+    rise = np.maximum(sums, 0) - np.maximum(reference_sums, 0)
+    change = sums - reference_sums
+    return rise / np.where(change != 0, change, 1)
+
+
+def _link(fitted: Arrays, outputs: Array) -> Array:
+    """Turn the nets' mean output into a probability, or a value on the target's scale."""
     if fitted.get("is_logarithmic", False):
-        sums = np.exp(sums)
-    return (
-        sigmoid(sums) if fitted["is_logistic"] else fitted["scale"][0] + fitted["scale"][1] * sums
-    )
-
-
-def _fit_inputs(features: Features) -> Arrays:
-    """Each feature's knots and their scores, one feature for each pattern of gaps, and the encodings' scales."""
-    from scipy.special import ndtr
-
-    sample = features.dense[:, :: len(features) // 20_000 + 1]
-    levels = np.linspace(-3, 3, KNOTS)
-    knots, scores = np.zeros((2, len(sample), KNOTS), np.float32)
-    for line, own_knots, own_scores in zip(sample, knots, scores, strict=True):
-        if len(line := line[~np.isnan(line)]):
-            own_knots[:] = np.quantile(line, ndtr(levels), method="nearest")
-            own_scores[:] = [levels[own_knots == knot].mean() for knot in own_knots]
-            values = np.interp(line, own_knots, own_scores)
-            own_scores[:] = (own_scores - values.mean()) / max(values.std(), 1)
-    gaps = {
-        pattern.tobytes(): i
-        for i, pattern in enumerate(np.isnan(sample))
-        if 0.005 < pattern.mean() < 0.995
-    }
-    encoded = np.nan_to_num(
-        features.take(np.arange(0, len(features), len(features) // 5000 + 1)).array()[
-            :, len(sample) :
-        ]
-    )
-    scaling = np.array([encoded.mean(axis=0), 1 / np.maximum(2 * encoded.std(axis=0), 0.2)])
-    return {
-        "knots": knots,
-        "scores": scores,
-        "gaps": np.array(list(gaps.values()), np.int32),
-        "scaling": scaling,
-    }
-
-
-def _inputs(fitted: Arrays, features: Features) -> Array:
-    array = features.array()
-    dense = len(features.columns)
-    inputs = np.empty((len(array), array.shape[1] + len(fitted["gaps"])), np.float32)
-    _score(array, fitted["knots"], fitted["scores"], inputs)
-    inputs[:, dense : array.shape[1]] = np.nan_to_num(
-        (array[:, dense:] - fitted["scaling"][0]) * fitted["scaling"][1]
-    )
-    inputs[:, array.shape[1] :] = np.isnan(features.dense[fitted["gaps"]]).T
-    return inputs
-
-
-@kernel
-def _score(array: Array, knots: Array, scores: Array, out: Array) -> None:
-    for start in range(0, len(array), 256):
-        for j in range(len(knots)):
-            for i in range(start, min(start + 256, len(array))):
-                value = min(max(array[i, j], knots[j, 0]), knots[j, -1])
-                k = 0
-                for inner in range(1, KNOTS - 1):
-                    k += knots[j, inner] <= value
-                share = (value - knots[j, k]) / max(
-                    knots[j, k + 1] - knots[j, k], np.float32(1e-30)
-                )
-                out[i, j] = (
-                    0
-                    if np.isnan(array[i, j])
-                    else scores[j, k] + share * (scores[j, k + 1] - scores[j, k])
-                )
+        outputs = np.exp(outputs)
+    if fitted["is_logistic"]:
+        return sigmoid(outputs)
+    centre, scale = fitted["scale"]
+    return centre + scale * outputs

@@ -4,6 +4,7 @@ from typing import Annotated, Self
 
 import numpy as np
 from pydantic import BeforeValidator, Field, SerializeAsAny, model_validator
+from typing_extensions import override
 
 from playhead.base.arrays import Array
 from playhead.base.settings import Names, Registry, Settings, as_list, wrong
@@ -13,13 +14,19 @@ from playhead.features.statistics.means import Spread
 
 
 class Step(Settings):
+    """A step of post-processing. A subclass implements `apply`."""
+
     kind: str
 
     def generator(self, data: Data) -> Generator | None:
-        """What the step needs of history. Asking a generator for it keeps the step under the rule of history."""
+        """Return the generator of the features that `apply` needs, if it needs any.
+
+        A step that asks a generator for history sees only what features may see, so it cannot leak.
+        """
         return None
 
     def apply(self, predictions: Array, features: Array) -> Array:
+        """Return adjusted predictions. `features` are those of `generator`, as features × rows."""
         raise NotImplementedError
 
 
@@ -46,13 +53,17 @@ class Clip(Step):
             raise wrong("low", "must not be above `high`.")
         return self
 
+    @override
     def apply(self, predictions: Array, features: Array) -> Array:
         return np.clip(predictions, self.low, self.high)
 
 
 @STEPS.register
 class Pull(Step):
-    """Move a prediction that lies over `margin` outside the range of its key's labels a `share` of the way back."""
+    """Move a prediction a `share` of the way back to the range of its key's labels.
+
+    Only those that lie more than `margin` outside that range are moved.
+    """
 
     kind: str = "pull"
     key: Names = ()
@@ -62,16 +73,13 @@ class Pull(Step):
     fewest: int = Field(1, ge=1)
     """Keys with fewer visible labels are left alone."""
 
+    @override
     def generator(self, data: Data) -> Generator:
         return Spread(keys=(self.key or data.user,))
 
+    @override
     def apply(self, predictions: Array, features: Array) -> Array:
         low, high, _, count = features
-        outside = (count >= self.fewest) & (
-            (predictions < low - self.margin) | (predictions > high + self.margin)
-        )
-        return np.where(
-            outside,
-            predictions + self.share * (np.clip(predictions, low, high) - predictions),
-            predictions,
-        )
+        is_outside = (predictions < low - self.margin) | (predictions > high + self.margin)
+        pulled = predictions + self.share * (np.clip(predictions, low, high) - predictions)
+        return np.where(is_outside & (count >= self.fewest), pulled, predictions)
