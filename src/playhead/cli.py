@@ -1,24 +1,44 @@
-"""The command line: each command is a thin wrapper round the Python function of the same name."""
+"""The command line: each command is a thin wrapper round the Python function of the same name.
+
+So that `playhead --help` is quick, nothing here imports a heavy library until a command runs.
+A command's docstring is its help text.
+"""
 
 import gc
 import io
 import json
 import logging
+import math
 import os
 import re
 import signal
 import sys
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, cast
 
 import typer
 from typer import Argument, Option
+from typing_extensions import override
 
 import playhead
 from playhead.base.errors import InputError, printable
 
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from playhead.inspection.importance import By
+    from playhead.pipelines.results import Results
+
+EXIT_ON_INPUT_ERROR = 2
+EXIT_ON_SIGTERM = 128 + signal.SIGTERM
+NAMED_JOIN = re.compile(r"[^/#:]+=")
+"""The start of NAME=FILE. An = that follows a /, a # or a : is part of a path or a URL."""
+
 app = typer.Typer(
-    help="Leak-free behavioural features and models for logs of who did what, when. Start with `playhead demo`.",
+    help=(
+        "Leak-free behavioural features and models for logs of who did what, when. "
+        "Start with `playhead demo`."
+    ),
     add_completion=False,
     no_args_is_help=True,
     pretty_exceptions_enable=False,
@@ -43,42 +63,38 @@ Answers = Annotated[str | None, Option(help="The test rows' labels, to add test 
 On = Annotated[str | None, Option(help="Rank the runs on this later file of labelled rows.")]
 
 
-def _show(title: str, frame: Any, as_json: bool) -> None:
+def _show_table(title: str, table: "pd.DataFrame", as_json: bool) -> None:
     from playhead.inspection.grid import Grid
 
-    Grid.of(title, frame).show(as_json)
+    Grid.of(title, table).show(as_json)
 
 
-def _show_scores(results: Any, as_json: bool) -> None:
+def _show_scores(results: "Results", as_json: bool) -> None:
     if as_json:
-        print(
-            json.dumps(
-                results.metrics | {part: results.record[part] for part in ("warnings", "notes")},
-                indent=2,
-            )
-        )
+        remarks = {"warnings": results.record["warnings"], "notes": results.record["notes"]}
+        print(json.dumps(results.metrics | remarks, indent=2))
     else:
         from playhead.inspection.summary import summary
 
         summary(results).show()
 
 
-def _show_board(frame: Any, as_json: bool) -> None:
+def _show_leaderboard(board: "pd.DataFrame", as_json: bool) -> None:
     from playhead.inspection.board import as_grid
 
     if as_json:
-        _show("", frame, as_json)
+        _show_table("", board, as_json)
     else:
-        as_grid(frame).show()
+        as_grid(board).show()
 
 
-def _newer(joins: list[str] | None) -> Any:
-    named = [
-        join.split("=", 1)
-        for join in joins or ()
-        if re.match(r"[^/#:]+=", join) and not Path(join).exists()
-    ]
-    return dict(named) if named and len(named) == len(joins or ()) else joins or ()
+def _side_tables(joins: list[str] | None) -> dict[str, str] | list[str] | tuple[()]:
+    """Return the files of `--join`: by name if every one is NAME=FILE, or else as they are."""
+    if not joins:
+        return ()
+    if all(NAMED_JOIN.match(join) and not Path(join).exists() for join in joins):
+        return dict(join.split("=", 1) for join in joins)
+    return joins
 
 
 @app.callback(invoke_without_command=True)
@@ -100,7 +116,7 @@ def demo(
     as_json: Json = False,
 ) -> None:
     """Simulate a log, train, print the leaderboard and write the report."""
-    _show_board(playhead.demo(out, rows=rows, force=force), as_json)
+    _show_leaderboard(playhead.demo(out, rows=rows, force=force), as_json)
 
 
 @app.command()
@@ -112,12 +128,11 @@ def simulate(
     as_json: Json = False,
 ) -> None:
     """Write a Deezer-shaped log, a test file, its answers and a config."""
-    best = playhead.simulate(rows, out, seed=seed, force=force)
-    print(
-        json.dumps({"best_auc": best if best == best else None})
-        if as_json
-        else f"No model could pass a test AUC of {best:.4f}."
-    )
+    best_auc = playhead.simulate(rows, out, seed=seed, force=force)
+    if as_json:
+        print(json.dumps({"best_auc": None if math.isnan(best_auc) else best_auc}))
+    else:
+        print(f"No model could pass a test AUC of {best_auc:.4f}.")
 
 
 @app.command()
@@ -192,9 +207,8 @@ def init(
         recipe=recipe,
         force=force,
     )
-    logging.getLogger("playhead").info(
-        "Wrote %s. Read it, then run: playhead train %s --out RUN", out, out
-    )
+    logger = logging.getLogger("playhead")
+    logger.info("Wrote %s. Read it, then run: playhead train %s --out RUN", out, out)
 
 
 @app.command()
@@ -206,7 +220,8 @@ def train(
     as_json: Json = False,
 ) -> None:
     """Validate, refit and save a run, with predictions for the test file."""
-    _show_scores(playhead.train(config, out, force=force, cluster=cluster).results, as_json)
+    run = playhead.train(config, out, force=force, cluster=cluster)
+    _show_scores(run.results, as_json)
 
 
 @app.command()
@@ -225,7 +240,7 @@ def predict(
     run: Run, file: Rows, out: OutTable, join: Joins = None, allow_plugins: Plugins = False
 ) -> None:
     """Predict rows. Their labels, if any, are ignored."""
-    playhead.predict(run, file, out, join=_newer(join), allow_plugins=allow_plugins)
+    playhead.predict(run, file, out, join=_side_tables(join), allow_plugins=allow_plugins)
 
 
 @app.command()
@@ -233,7 +248,7 @@ def replay(
     run: Run, file: Rows, out: OutTable, join: Joins = None, allow_plugins: Plugins = False
 ) -> None:
     """Tick by tick: predict labelled rows, then add them to history."""
-    playhead.replay(run, file, out, join=_newer(join), allow_plugins=allow_plugins)
+    playhead.replay(run, file, out, join=_side_tables(join), allow_plugins=allow_plugins)
 
 
 @app.command()
@@ -246,7 +261,8 @@ def observe(
     allow_plugins: Plugins = False,
 ) -> None:
     """Save the same models with more events in their history."""
-    playhead.observe(run, file, out, join=_newer(join), force=force, allow_plugins=allow_plugins)
+    side_tables = _side_tables(join)
+    playhead.observe(run, file, out, join=side_tables, force=force, allow_plugins=allow_plugins)
 
 
 @app.command()
@@ -276,11 +292,16 @@ def importance(
     as_json: Json = False,
 ) -> None:
     """Show what the models lean on."""
-    methods = method or ["gain", "shap", "permutation"]
-    frame = playhead.importance(
-        run, by, methods=methods, ablate=ablate, allow_plugins=allow_plugins
-    )  # type: ignore[arg-type]
-    _show("Importance", frame if as_json or ablate else frame.groupby("model").head(top), as_json)
+    table = playhead.importance(
+        run,
+        cast("By", by),  # `importance` checks it, and suggests the nearest choice
+        methods=method or ["gain", "shap", "permutation"],
+        ablate=ablate,
+        allow_plugins=allow_plugins,
+    )
+    if not as_json and not ablate:
+        table = table.groupby("model").head(top)
+    _show_table("Importance", table, as_json)
 
 
 @app.command()
@@ -296,9 +317,8 @@ def slices(
     as_json: Json = False,
 ) -> None:
     """Show the validation score for cold and warm users and items, or by any column."""
-    _show(
-        "Slices", playhead.slices(run, by or (), train=train, allow_plugins=allow_plugins), as_json
-    )
+    table = playhead.slices(run, by or (), train=train, allow_plugins=allow_plugins)
+    _show_table("Slices", table, as_json)
 
 
 @app.command()
@@ -313,10 +333,10 @@ def leaderboard(
     as_json: Json = False,
 ) -> None:
     """Rank runs, with paired intervals."""
-    frame = playhead.leaderboard(
+    board = playhead.leaderboard(
         *runs, answers=answers, on=on, live=live, by=by, metric=metric, allow_plugins=allow_plugins
     )
-    _show_board(frame, as_json)
+    _show_leaderboard(board, as_json)
 
 
 @app.command()
@@ -340,7 +360,8 @@ def search(
     as_json: Json = False,
 ) -> None:
     """Try further features and settings, and write the better config."""
-    _show("Search", playhead.search(config, minutes, out, force=force), as_json)
+    table = playhead.search(config, minutes, out, force=force)
+    _show_table("Search", table, as_json)
 
 
 @app.command()
@@ -348,8 +369,8 @@ def generators(as_json: Json = False) -> None:
     """List the generators with their settings."""
     from playhead.api.reference import as_markdown
 
-    found = playhead.generators()
-    print(json.dumps(found, indent=2) if as_json else as_markdown(found))
+    descriptions = playhead.generators()
+    print(json.dumps(descriptions, indent=2) if as_json else as_markdown(descriptions))
 
 
 @app.command()
@@ -358,32 +379,45 @@ def schema() -> None:
     print(json.dumps(playhead.schema(), indent=2))
 
 
-def main() -> None:
-    class Formatter(logging.Formatter):
-        def format(self, record: logging.LogRecord) -> str:
-            return "Warning: " * (record.levelno >= logging.WARNING) + printable(
-                record.getMessage()
-            )
+class _PlainFormatter(logging.Formatter):
+    """Gives a record's message alone, made safe for a terminal, and marks the warnings."""
 
+    @override
+    def format(self, record: logging.LogRecord) -> str:
+        message = printable(record.getMessage())
+        return f"Warning: {message}" if record.levelno >= logging.WARNING else message
+
+
+def _log_to_stderr() -> None:
     handler = logging.StreamHandler()
+    handler.setFormatter(_PlainFormatter())
     logger = logging.getLogger("playhead")
-    handler.setFormatter(Formatter())
     logger.handlers = [handler]
     logger.propagate = False
     logger.setLevel(logging.INFO)
+
+
+def _configure_process() -> None:
+    """Make the process-wide settings that suit a command, and that a library must leave alone."""
+    # The terminal's encoding may lack a letter of some column's name.
     if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(
-            errors="backslashreplace"
-        )  # its encoding may lack a letter of a name
-    gc.set_threshold(200_000)  # imports make many objects, and no garbage
-    os.environ.setdefault(
-        "GOMP_SPINCOUNT", "3000"
-    )  # or two runs at once spend their time waiting for each other
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))  # so that drafts are cleared away
+        sys.stdout.reconfigure(errors="backslashreplace")
+    # Imports make many objects and no garbage, so collecting often only wastes time.
+    gc.set_threshold(200_000)
+    # Idle OpenMP threads spin for long by default, so two runs at once would hold each other up.
+    os.environ.setdefault("GOMP_SPINCOUNT", "3000")
+    # Leaving by an exception lets half-written files be cleared away.
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(EXIT_ON_SIGTERM))
+
+
+def main() -> None:
+    """Run the command line. A mistake in the input is printed without a traceback."""
+    _log_to_stderr()
+    _configure_process()
     try:
         app()
     except (InputError, OSError) as error:
         print(f"Error: {printable(str(error))}", file=sys.stderr)
-        sys.exit(2)
+        sys.exit(EXIT_ON_INPUT_ERROR)
     finally:
-        gc.freeze()  # or leaving would search them all for some
+        gc.freeze()  # or else Python would search every object for garbage as it exits

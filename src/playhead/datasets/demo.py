@@ -1,4 +1,4 @@
-"""`simulate` and `demo`."""
+"""`simulate` and `demo`: a log to try Playhead on, and a whole example on that log."""
 
 import pandas as pd
 
@@ -11,6 +11,8 @@ from playhead.datasets.simulator import simulate_log
 from playhead.validation.metrics import METRICS, Truth
 
 FILES = ("train.csv", "test.csv", "answers.csv", "config.yaml")
+BYTES_PER_ROW = 200
+"""The memory that simulating a row takes."""
 CONFIG = """\
 # A short config for the simulated log. `playhead init` writes fuller ones.
 data:
@@ -30,7 +32,8 @@ validation: {kind: last_n, n: 1}
 features:
   - {kind: columns, names: [user_age, release_year, media_duration, context_type]}
   - {kind: count, keys: [user_id, artist_id, genre_id], order: 2}
-  - {kind: target_mean, keys: [user_id, media_id, artist_id, [user_id, artist_id], [user_id, listen_type]]}
+  - {kind: target_mean, keys: [user_id, media_id, artist_id, \
+[user_id, artist_id], [user_id, listen_type]]}
 
 models:
   - {kind: xgboost, window: [1, 12]}
@@ -38,35 +41,53 @@ models:
 
 
 def simulate(rows: int, out: PathLike, *, seed: int = 0, force: bool = False) -> float:
-    """Write a Deezer-shaped log, a test file, its answers and a config. Return the best AUC within reach.
+    """Write a Deezer-shaped log, a test file, its answers and a config.
 
-    That is the AUC of the true chances, which know each listener's mood.
+    Args:
+        rows: How many rows the training log has.
+        out: The folder to write train.csv, test.csv, answers.csv and config.yaml to.
+        seed: The seed of the simulation. The same seed gives the same files.
+        force: Replace those files if they exist.
+
+    Returns:
+        The best test AUC within reach: that of the true chances, which know each listener's mood.
     """
     if rows < 1:
         raise InputError("--rows: must be at least 1.")
-    require_memory(200 * rows, f"{rows:,} simulated rows", "Ask for fewer.")
+    require_memory(BYTES_PER_ROW * rows, f"{rows:,} simulated rows", "Ask for fewer.")
     out = local(out, "--out")
     for name in FILES:
         refuse_to_replace(out / name, force)
         refuse_to_overwrite(out / name)
+
     simulation = simulate_log(rows, seed)
-    for name, frame in zip(
-        FILES, (simulation.train, simulation.test, simulation.answers), strict=False
-    ):
-        write_table(frame, out / name)
+    write_table(simulation.train, out / "train.csv")
+    write_table(simulation.test, out / "test.csv")
+    write_table(simulation.answers, out / "answers.csv")
     with atomic(out / "config.yaml") as file:
         file.write_text(CONFIG)
-    return METRICS["auc"](Truth.of(simulation.answers["is_listened"]), simulation.chances).value
+    truth = Truth.of(simulation.answers["is_listened"])
+    return METRICS["auc"](truth, simulation.chances).value
 
 
 def demo(
     out: PathLike = "playhead-demo", *, rows: int = 400_000, force: bool = False
 ) -> pd.DataFrame:
-    """Simulate a log, train a short config and the Deezer recipe on it, write the report, return the leaderboard."""
+    """Simulate a log, train a short config and the Deezer recipe on it, and write their report.
+
+    Args:
+        out: The folder for the simulated files, the two configs, their runs and report.html.
+        rows: How many rows the training log has.
+        force: Replace the files and runs that an earlier demo left there.
+
+    Returns:
+        The leaderboard of the two runs.
+    """
+    # Imported here, so that `simulate` does not wait for the models' libraries.
     from playhead import init, leaderboard, report, score, train
 
     out = local(out, "--out")
-    best = simulate(rows, out, force=force)
+    best_auc = simulate(rows, out, force=force)
     init(
         out / "train.csv",
         "is_listened",
@@ -76,15 +97,15 @@ def demo(
         force=force,
     )
     runs = [
-        train(out / f"{config}.yaml", out / name, force=force)
-        for name, config in [("short", "config"), ("deezer", "deezer")]
+        train(out / "config.yaml", out / "short", force=force),
+        train(out / "deezer.yaml", out / "deezer", force=force),
     ]
     for run in runs:
         score(run, out / "answers.csv")
     report(*runs, out=out / "report.html")
     board = leaderboard(*runs)
     board.attrs["notes"] += [
-        f"No model could pass a test AUC of {best:.4f} here.",
+        f"No model could pass a test AUC of {best_auc:.4f} here.",
         f"The report is {out / 'report.html'}.",
     ]
     return board

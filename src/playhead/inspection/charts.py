@@ -1,103 +1,169 @@
-"""The report's charts as plain data: points on a canvas of fixed size, which the page draws as SVG."""
+"""The report's charts as plain data, laid out for the page's template to draw."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
+from typing import Literal, NamedTuple, Self
 
 import numpy as np
+import pandas as pd
 
 from playhead.base.arrays import Array
-from playhead.validation.metrics import Truth, calibration_bins
 
+# The edges of the plotting area on the SVG canvas. templates/macros.html has the same numbers.
 LEFT = 52
 RIGHT = 366
 TOP = 8
 BOTTOM = 208
+
+X_INTERVALS = 4
+Y_INTERVALS = 5
+ROUND_STEPS = np.array([1, 2, 2.5, 5, 10])
+"""Ticks are one of these apart, times a power of ten."""
 MOST_POINTS = 200
+"""A longer curve is thinned out, to keep the page small."""
+MOST_BARS = 15
+
+Style = Literal["line", "dots", "area", "guide"]
+"""How a curve is drawn. Each is a CSS class of the page."""
+
+
+class Curve(NamedTuple):
+    """Points in the units of the data."""
+
+    x: Array
+    y: Array
+
+
+class Tick(NamedTuple):
+    """A labelled mark on an axis, at a position on the canvas."""
+
+    position: float
+    label: str
+
+
+class Polyline(NamedTuple):
+    """A curve on the canvas."""
+
+    name: str
+    style: Style
+    points: str
+    """As SVG takes them: "x,y x,y ..."."""
 
 
 @dataclass(frozen=True)
 class Chart:
+    """Curves that share a pair of axes."""
+
     title: str
     caption: str
     x_label: str
-    x_ticks: list[tuple[float, str]]
-    y_ticks: list[tuple[float, str]]
-    series: list[tuple[str, str, str]]
-    """Each one's name, style and points."""
+    x_ticks: list[Tick]
+    y_ticks: list[Tick]
+    polylines: list[Polyline]
 
 
-def chart(
-    title: str, caption: str, x_label: str, series: Mapping[str, tuple[Array, Array]], style: str = "line",
-    guide: bool = False, x_names: Callable[[float], str] = "{:,g}".format,
-) -> Chart:  # fmt: skip
-    """With `guide`, the diagonal. An `area` is filled down to zero, each one over the one before."""
-    xs, ys = (np.concatenate([points[axis] for points in series.values()]) for axis in (0, 1))
-    xs, ys = (
-        (np.append(xs, ys),) * 2 if guide else (xs, np.append(ys, 0) if style == "area" else ys)
-    )
-    (x_ticks, to_x) = _axis(xs, LEFT, RIGHT, 4)
-    (y_ticks, to_y) = _axis(ys, BOTTOM, TOP, 5)
+class Bar(NamedTuple):
+    """One bar of a bar chart."""
 
-    def drawn(x: Array, y: Array) -> str:
-        kept = np.unique(np.linspace(0, len(x) - 1, MOST_POINTS).round().astype(int))
-        x, y = (
-            (np.r_[x[0], x[kept], x[-1]], np.r_[0, y[kept], 0])
-            if style == "area"
-            else (x[kept], y[kept])
-        )
-        return " ".join(f"{a:.1f},{b:.1f}" for a, b in zip(to_x(x), to_y(y), strict=True))
+    name: str
+    value: float
+    width: float
+    """As a percentage of the widest bar's."""
 
-    diagonal = np.array([xs.min(), xs.max()])
-    lines = [(name, style, drawn(*points)) for name, points in series.items()] + [
-        ("", "guide", drawn(diagonal, diagonal))
-    ] * guide
-    x_marks = [
-        (float(place), x_names(tick)) for tick, place in zip(x_ticks, to_x(x_ticks), strict=True)
+
+@dataclass(frozen=True)
+class BarChart:
+    """Named values, drawn as horizontal bars."""
+
+    title: str
+    caption: str
+    bars: list[Bar]
+
+
+@dataclass(frozen=True)
+class _Axis:
+    """Maps the values from `low` to `low + span` onto the canvas, from `start` to `end`."""
+
+    low: float
+    span: float
+    start: float
+    end: float
+
+    @classmethod
+    def covering(cls, values: Array, start: float, end: float) -> Self:
+        return cls(float(values.min()), float(np.ptp(values)) or 1.0, start, end)
+
+    def positions(self, values: Array) -> Array:
+        return self.start + (values - self.low) / self.span * (self.end - self.start)
+
+    def ticks(self, most_intervals: int, format_value: Callable[[float], str]) -> list[Tick]:
+        """Return ticks at round values within the axis."""
+        shortest_step = self.span / most_intervals
+        steps = ROUND_STEPS * 10 ** np.floor(np.log10(shortest_step))
+        step = next(step for step in steps if step >= shortest_step)
+        first = np.ceil(self.low / step)
+        last = np.floor((self.low + self.span) / step + 1e-9)  # rounding must not lose the end
+        values = np.arange(first, last + 1) * step + 0.0  # adding 0.0 turns -0.0 into 0.0
+        return [
+            Tick(float(position), format_value(value))
+            for value, position in zip(values, self.positions(values), strict=True)
+        ]
+
+
+def format_number(value: float) -> str:
+    """Return a tick's label: the number with thousands separators and no trailing zeros."""
+    return f"{value:,g}"
+
+
+def curve_chart(
+    title: str,
+    caption: str,
+    x_label: str,
+    curves: Mapping[str, Curve],
+    *,
+    style: Style = "line",
+    diagonal: bool = False,
+    format_x: Callable[[float], str] = format_number,
+) -> Chart:
+    """Lay named curves out on the canvas.
+
+    In the "area" style each curve is filled down to zero, and drawn over the one before it. With
+    `diagonal`, both axes have the same range and the line y = x is drawn as a guide.
+    """
+    x_values = np.concatenate([curve.x for curve in curves.values()])
+    y_values = np.concatenate([curve.y for curve in curves.values()])
+    if diagonal:
+        x_values = np.append(x_values, y_values)
+        y_values = x_values
+    elif style == "area":
+        y_values = np.append(y_values, 0)
+    x_axis = _Axis.covering(x_values, LEFT, RIGHT)
+    y_axis = _Axis.covering(y_values, BOTTOM, TOP)
+
+    polylines = [_polyline(name, style, curve, x_axis, y_axis) for name, curve in curves.items()]
+    if diagonal:
+        ends = np.array([x_values.min(), x_values.max()])
+        polylines.append(_polyline("", "guide", Curve(ends, ends), x_axis, y_axis))
+    x_ticks = x_axis.ticks(X_INTERVALS, format_x)
+    y_ticks = y_axis.ticks(Y_INTERVALS, format_number)
+    return Chart(title, caption, x_label, x_ticks, y_ticks, polylines)
+
+
+def bar_chart(title: str, caption: str, names: Iterable[str], values: pd.Series) -> BarChart:
+    """Return a chart of the first `MOST_BARS` values, scaled to the greatest of them all."""
+    greatest = values.max() or 1
+    bars = [
+        Bar(name, value, 100 * value / greatest) for name, value in zip(names, values, strict=True)
     ]
-    y_marks = [
-        (float(place), f"{tick:,g}") for tick, place in zip(y_ticks, to_y(y_ticks), strict=True)
-    ]
-    return Chart(title, caption, x_label, x_marks, y_marks, lines)
+    return BarChart(title, caption, bars[:MOST_BARS])
 
 
-def _axis(
-    values: Array, start: float, end: float, count: int
-) -> tuple[Array, Callable[[Array], Array]]:
-    """Round ticks within the values, and the map to the canvas."""
-    low = float(values.min())
-    span = float(np.ptp(values)) or 1.0
-    step = next(
-        s
-        for s in np.array([1, 2, 2.5, 5, 10]) * 10 ** np.floor(np.log10(span / count))
-        if s >= span / count
-    )
-    ticks = np.arange(np.ceil(low / step), np.floor((low + span) / step + 1e-9) + 1) * step + 0.0
-    return ticks, lambda value: start + (value - low) / span * (end - start)
-
-
-def roc(truth: Truth, predictions: Array) -> tuple[Array, Array]:
-    order = np.argsort(-predictions, kind="stable")
-    ends = np.append(np.diff(predictions[order]) != 0, True)
-    x, y = (
-        np.append(0, np.cumsum((labels * truth.weights)[order])[ends])
-        for labels in (1 - truth.labels, truth.labels)
-    )
-    return x / max(x[-1], 1e-30), y / max(y[-1], 1e-30)
-
-
-def calibration(truth: Truth, predictions: Array) -> tuple[Array, Array]:
-    bins = calibration_bins(predictions)
-    weights = np.bincount(bins, truth.weights)
-    x, y = (
-        np.bincount(bins, values * truth.weights)[weights > 0] / weights[weights > 0]
-        for values in (predictions, truth.labels)
-    )
-    return x, y
-
-
-def residuals(truth: Truth, predictions: Array) -> tuple[Array, Array]:
-    errors = truth.labels - predictions
-    heights, edges = np.histogram(
-        errors, 40, tuple(np.quantile(errors, [0.002, 0.998])), weights=truth.weights
-    )
-    return (edges[1:] + edges[:-1]) / 2, heights / heights.sum()
+def _polyline(name: str, style: Style, curve: Curve, x_axis: _Axis, y_axis: _Axis) -> Polyline:
+    kept = np.unique(np.linspace(0, len(curve.x) - 1, MOST_POINTS).round().astype(int))
+    x_values = curve.x[kept]
+    y_values = curve.y[kept]
+    if style == "area":  # the outline comes down to zero at both ends
+        x_values = np.r_[x_values[0], x_values, x_values[-1]]
+        y_values = np.r_[0, y_values, 0]
+    positions = zip(x_axis.positions(x_values), y_axis.positions(y_values), strict=True)
+    return Polyline(name, style, " ".join(f"{x:.1f},{y:.1f}" for x, y in positions))

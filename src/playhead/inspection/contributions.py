@@ -1,6 +1,15 @@
-"""What each feature adds to each model, in one table for all; and why one row got its prediction."""
+"""What each feature adds to each model's predictions, and why one row got its prediction.
 
-from collections.abc import Callable
+The models of a run use different features. So that their values can be compared and blended, all
+are laid out along one list of *terms*:
+
+1. every feature;
+2. the user and the item, whose factors a model may hold itself;
+3. a term for each model, which stands for all that the model adds if it cannot say which
+   features that comes from.
+"""
+
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -13,108 +22,130 @@ from playhead.models import Model
 from playhead.pipelines.ensemble import Ensemble
 from playhead.pipelines.run import Run
 
+BASELINE = -1
+"""The column of `contributions` that has the baseline, after all the terms."""
+ROUNDING_ERROR = 1e-6
+
 
 def explain(run: Run, row: Any) -> pd.DataFrame:
-    features = run.features(row)[2]
+    """Return the contributions that sum to one row's prediction, the features' largest first."""
+    _, _, features = run.features(row)
     if len(features) != 1:
         raise InputError(f"explain takes one row, and was given {len(features)}.")
-    names = described(run, features)
-    parts = blend_weights(run) @ contributions(run.final, features, run.metrics["mean_label"])[:, 0]
-    values = np.append(features.array()[0], [np.nan] * (len(names) - len(features.all)))
-    frame = names.assign(value=values, contribution=parts[:-1]).query("contribution != 0")
-    frame = frame.sort_values("contribution", key=np.abs, ascending=False)[
-        ["feature", "value", "contribution"]
+    terms = describe_terms(run, features)
+    by_model = contributions(run.final, features, run.metrics["mean_label"])[:, 0]
+    blended = blend_weights(run) @ by_model
+
+    values = np.full(len(terms), np.nan)  # only the features have a value
+    values[: len(features.all)] = features.array()[0]
+    table = terms[["feature"]].assign(value=values, contribution=blended[:BASELINE])
+    table = table[table["contribution"] != 0]
+    table = table.sort_values("contribution", key=np.abs, ascending=False)
+
+    _, predictions = run.estimate(features)
+    remainders = {"(baseline)": blended[BASELINE], "(other steps)": predictions[0] - blended.sum()}
+    last_lines = [
+        {"feature": name, "contribution": contribution}
+        for name, contribution in remainders.items()
+        if abs(contribution) > ROUNDING_ERROR
     ]
-    rest = {"(baseline)": parts[-1], "(other steps)": run.estimate(features)[1][0] - parts.sum()}
-    ends = pd.DataFrame(
-        [
-            {"feature": name, "contribution": value}
-            for name, value in rest.items()
-            if abs(value) > 1e-6
-        ]
-    )
-    return pd.concat([frame, ends], ignore_index=True)
+    return pd.concat([table, pd.DataFrame(last_lines)], ignore_index=True)
 
 
 def blend_weights(run: Run) -> Array:
-    return run.blend.get("weights", np.full(len(run.config.models), 1 / len(run.config.models)))
+    """Return each model's weight in the blend. They are equal where the blend has none."""
+    model_count = len(run.config.models)
+    return run.blend.get("weights", np.full(model_count, 1 / model_count))
 
 
-def described(run: Run, features: Features) -> pd.DataFrame:
-    """A line for each feature; for the user and the item, whose factors a model may hold itself; and for each model.
-
-    A model's line stands for all that it adds, where it cannot say which features that comes from.
-    """
+def describe_terms(run: Run, features: Features) -> pd.DataFrame:
+    """Return a line for each term, with its name (as `feature`), its `generator` and its `key`."""
     labels = {path: generator.label for path, generator in run.config.generators().items()}
-    lines = [
-        (f.name, labels.get(f.generator, "(post)"), ",".join(f.key) or "(none)")
-        for f in features.all
-    ]
-    lines += [(f"factors({name})", "(model)", name) for name in features.ids]
-    lines += [(f"(model {name}, not explained)",) * 3 for name in run.config.model_names]
+    lines = []
+    for feature in features.all:
+        generator = labels.get(feature.generator, "(post)")
+        key = ",".join(feature.key) or "(none)"
+        lines.append((feature.name, generator, key))
+    for name in features.ids:
+        lines.append((f"factors({name})", "(model)", name))
+    for name in run.config.model_names:
+        label = f"(model {name}, not explained)"
+        lines.append((label, label, label))
     return pd.DataFrame(lines, columns=["feature", "generator", "key"])
 
 
-def _places(ensemble: Ensemble, i: int, features: Features) -> Array:
-    """Where model i's features lie among all."""
-    paths = ensemble.config.generators(ensemble.config.models[i] if i >= 0 else None)
-    return np.flatnonzero([feature.generator in paths for feature in features.all])
-
-
-def used_by(ensemble: Ensemble, i: int, features: Features, names: pd.DataFrame) -> Array:
-    """For model i, or with -1 for any."""
-    used = np.zeros(len(names), bool)
+def used_terms(ensemble: Ensemble, features: Features, model_index: int | None) -> Array:
+    """Return a mask of the terms that one model uses or, with None, that the blend does."""
     models = ensemble.config.models
-    used[_places(ensemble, i, features)] = True
-    own = range(len(models)) if i < 0 else [i]
-    first_model = len(names) - len(models)
-    used[len(features.all) : first_model] = any(models[j].has_factors for j in own)
-    for j in own:
-        used[first_model + j] = type(models[j]).explain is Model.explain
+    first_model_term = _first_model_term(features)
+    used = np.zeros(first_model_term + len(models), bool)
+    used[_feature_places(ensemble, features, model_index)] = True
+    for index, model in enumerate(models):
+        if model_index is not None and index != model_index:
+            continue
+        if model.has_factors:
+            used[len(features.all) : first_model_term] = True
+        cannot_explain = type(model).explain is Model.explain
+        used[first_model_term + index] = cannot_explain
     return used
 
 
-def _spread_out(
-    ensemble: Ensemble,
-    features: Features,
-    shape: tuple[int, ...],
-    own: Callable[[int], Array | None],
-) -> Array:
-    """Each model's values for its own features, then any more that it has, in their places among all."""
-    width = len(features.all)
-    values = np.zeros((len(ensemble.fitted), *shape), np.float32)
-    for i, line in enumerate(values):
-        if (found := own(i)) is None:
-            line[:] = np.nan
-        else:
-            places = _places(ensemble, i, features)
-            line[
-                ..., np.concatenate([places, width + np.arange(found.shape[-1] - len(places))])
-            ] = found
-    return values
-
-
 def contributions(ensemble: Ensemble, features: Features, mean_label: float) -> Array:
-    """Models × rows × (the lines of `described`, then the baseline)."""
+    """Return the parts of each prediction, shaped models × rows × (terms, then the baseline)."""
     models = ensemble.config.models
-    width = len(features.all) + len(features.ids)
+    first_model_term = _first_model_term(features)
+    explanations = (
+        model.explain(ensemble.loaded[index], ensemble.own(index, features))
+        for index, model in enumerate(models)
+    )
+    # A model explains by features, ids and a baseline. The models' own terms go before the last.
+    parts = _align(ensemble, features, explanations, (len(features), first_model_term + 1))
+    parts = np.insert(parts, np.full(len(models), first_model_term), 0, axis=2)
 
-    def explained(i: int) -> Array | None:
-        return models[i].explain(ensemble.loaded[i], ensemble.own(i, features))
-
-    parts = _spread_out(ensemble, features, (len(features), width + 1), explained)
-    parts = np.insert(parts, [width] * len(models), 0, axis=2)
-    for i, line in enumerate(parts):
-        if np.isnan(line[:, -1]).all():
-            line[:] = 0
-            line[:, width + i] = ensemble.member(i, features) - mean_label
-            line[:, -1] = mean_label
+    for index, model_parts in enumerate(parts):
+        is_unexplained = np.isnan(model_parts[:, BASELINE]).all()
+        if is_unexplained:
+            model_parts[:] = 0
+            model_parts[:, first_model_term + index] = ensemble.member(index, features) - mean_label
+            model_parts[:, BASELINE] = mean_label
     return parts
 
 
-def gains_of(ensemble: Ensemble, features: Features) -> Array:
-    """Models × the lines of `described`. A model without trees has no gains."""
+def gain_shares(ensemble: Ensemble, features: Features) -> Array:
+    """Return each term's share of the gain, shaped models × terms. Without trees it is NaN."""
     models = ensemble.config.models
-    shape = (len(features.all) + len(features.ids) + len(models),)
-    gains = _spread_out(ensemble, features, shape, lambda i: models[i].gains(ensemble.loaded[i]))
+    term_count = _first_model_term(features) + len(models)
+    model_gains = (model.gains(ensemble.loaded[index]) for index, model in enumerate(models))
+    gains = _align(ensemble, features, model_gains, (term_count,))
     return gains / np.maximum(gains.sum(axis=1, keepdims=True), 1e-30)
+
+
+def _first_model_term(features: Features) -> int:
+    return len(features.all) + len(features.ids)
+
+
+def _feature_places(ensemble: Ensemble, features: Features, model_index: int | None) -> Array:
+    """Return where one model's features lie among all or, with None, those open to any model."""
+    model = None if model_index is None else ensemble.config.models[model_index]
+    paths = ensemble.config.generators(model)
+    return np.flatnonzero([feature.generator in paths for feature in features.all])
+
+
+def _align(
+    ensemble: Ensemble, features: Features, by_model: Iterable[Array | None], shape: tuple[int, ...]
+) -> Array:
+    """Stack an array of `shape` for each model, with its values moved to their terms' places.
+
+    Along its last axis, a model has values for the features that it uses, and then perhaps more,
+    which go after all the features. A model that has None gets NaN throughout.
+    """
+    aligned = np.zeros((len(ensemble.fitted), *shape), np.float32)
+    for index, values in enumerate(by_model):
+        if values is None:
+            aligned[index] = np.nan
+            continue
+        feature_places = _feature_places(ensemble, features, index)
+        further_places = len(features.all) + np.arange(values.shape[-1] - len(feature_places))
+        places = np.concatenate([feature_places, further_places])
+        aligned[index][..., places] = values
+    return aligned

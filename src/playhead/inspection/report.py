@@ -1,35 +1,66 @@
-"""`report`: one page on some runs, which needs nothing but a browser."""
+"""`report`: one HTML page on some runs, which needs nothing but a browser."""
 
 import copy
-from dataclasses import replace
-from typing import Any
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, NamedTuple, get_args
 
 import numpy as np
 import pandas as pd
 
+from playhead.base.arrays import Array
 from playhead.base.files import atomic
 from playhead.base.places import PathLike, place
-from playhead.base.settings import SECOND, as_list
+from playhead.base.settings import SECOND
 from playhead.base.work import Stopwatch, thread_limit
 from playhead.data.sources import read_table
 from playhead.data.writing import refuse_to_overwrite, require_suffix
 from playhead.history.rounds import count_rounds
-from playhead.inspection import charts
+from playhead.inspection.answers import add_test_scores, label_test_rows, predict_labelled_file
 from playhead.inspection.board import as_grid
-from playhead.inspection.charts import Chart, chart
-from playhead.inspection.compare import add_test_scores, answered, is_run, leaderboard, predicted
+from playhead.inspection.charts import BarChart, Chart, Curve, bar_chart, curve_chart, format_number
+from playhead.inspection.compare import leaderboard, split_entrants
+from playhead.inspection.curves import calibration_curve, residual_curve, roc_curve
 from playhead.inspection.grid import Grid, templates
-from playhead.inspection.importance import Inspection
+from playhead.inspection.importance import By, Inspection
 from playhead.inspection.slices import slices
 from playhead.inspection.summary import summary
+from playhead.pipelines.history import History
 from playhead.pipelines.record import drift
 from playhead.pipelines.results import truth_in
 from playhead.pipelines.run import Run
 from playhead.pipelines.store import load, results_of
+from playhead.validation.metrics import Truth
 
-MOST_RUNS = 4
-MOST_BARS = 15
+MOST_SECTIONS = 4
 BINS = 40
+SECONDS_PER_DAY = 86400
+MOST_DAYS_WITH_HOURS = 4
+"""On a log this short, several ticks of a time axis may fall on one date, so they show the hour."""
+
+
+@dataclass(frozen=True)
+class Section:
+    """All that the page shows of one run."""
+
+    metrics: dict[str, Any]
+    summary: Grid
+    charts: list[Chart]
+    bar_charts: list[BarChart]
+    slices: Grid
+    config: str
+    """As YAML, without the defaults."""
+
+
+class _RowAxis(NamedTuple):
+    """The x axis of a histogram of the log's rows."""
+
+    label: str
+    values: Array
+    """Where each row lies on it."""
+    bin_edges: Array
+    format_value: Callable[[float], str]
 
 
 def report(
@@ -39,25 +70,38 @@ def report(
     on: Any = None,
     allow_plugins: bool = False,
 ) -> str:
-    """The leaderboard, then a close look at each of the best few runs. Returns the page, and writes it to `out`."""
+    """Return an HTML page with the leaderboard, and a close look at each of the four best runs.
+
+    With `answers` or `on`, every test figure on the page is for that file. No run is changed.
+
+    Args:
+        *runs: Runs, their folders, or lists of these. A file or frame of another tool's
+            predictions for the test rows may stand among them.
+        out: An .html file to write the page to.
+        answers: The labels of the runs' test rows, as `score` takes them, to add test scores.
+        on: A later file or frame of labelled rows, to score all the runs on in place of `answers`.
+        allow_plugins: Import the plugins that saved runs name, which runs their code.
+    """
     if out is not None:
         require_suffix(out, ".html", ".htm")
         refuse_to_overwrite(out)
     board = leaderboard(*runs, answers=answers, on=on, allow_plugins=allow_plugins)
-    own = [run for group in runs for run in as_list(group) if is_run(run)]
+    trained = split_entrants(runs).runs
     ranks = board.dropna(subset="rank").groupby("run")["rank"].min()
-    best = sorted(own, key=lambda run: ranks.get(results_of(run).name, 0))[:MOST_RUNS]
-    sections = [_section(load(run, allow_plugins=allow_plugins), answers, on) for run in best]
-    first = results_of(own[0])
-    heading = {
-        "target": first.config["data"]["target"],
-        "positive": first.metrics["positive"],
-        "count": len(own),
-    }
-    page = (
-        templates()
-        .get_template("report.html")
-        .render(board=as_grid(board), runs=sections, **heading)
+    best_first = sorted(trained, key=lambda run: ranks.get(results_of(run).name, 0))
+    sections = [
+        _section(load(run, allow_plugins=allow_plugins), answers, on)
+        for run in best_first[:MOST_SECTIONS]
+    ]
+
+    first = results_of(trained[0])
+    template = templates().get_template("report.html")
+    page = template.render(
+        target=first.config["data"]["target"],
+        positive=first.metrics["positive"],
+        run_count=len(trained),
+        board=as_grid(board),
+        sections=sections,
     )
     if out is not None:
         with atomic(place(out)) as file:
@@ -65,132 +109,166 @@ def report(
     return page
 
 
-def _section(run: Run, answers: Any, on: Any) -> dict[str, Any]:
-    """With `answers` or `on`, every test figure is for that file. The run itself stays as it is."""
+def _section(run: Run, answers: Any, on: Any) -> Section:
+    # The test figures go into a copy, so that the caller's run stays as it is.
     results = replace(run.results, metrics=copy.deepcopy(run.metrics), record=dict(run.record))
     run = replace(run, results=results)
     inspection = Inspection(run)
     if on is not None:
-        rows, features = predicted(run, on, live=False)
-        add_test_scores(results, rows)
-        results.record["drift"] = drift(inspection.trial.train, features, "test")
+        predicted = predict_labelled_file(run, on, live=False)
+        add_test_scores(results, predicted.answers)
+        results.record["drift"] = drift(inspection.trial.train, predicted.features, "test")
     elif answers is not None:
-        add_test_scores(results, answered(run, results, read_table(answers)))
+        add_test_scores(results, label_test_rows(run, results, read_table(answers)))
+
     with thread_limit(run.config.threads), Stopwatch()(f"inspecting {results.name}"):
-        tables = {by: inspection.importance(by, ["shap"]) for by in ("feature", "generator", "key")}
-        by_slice = slices(run)
-    bars = [
-        _bars(
-            f"Importance by {by}",
-            "The mean size of its contribution to a prediction (SHAP).",
-            own[by],
-            own["shap"],
-        )
-        for by, table in tables.items()
-        if len(own := table[table["model"] == table["model"].iloc[0]].dropna(subset="shap"))
-    ]
-    if len(
-        gaps := pd.Series(run.record["drift"]["features"], dtype=float).sort_values(ascending=False)
-    ):
-        caption = "The widest gap between the two distributions, from 0 to 1. Counts always grow."
-        bars.append(
-            _bars(f"Drift from training to {run.record['drift']['to']}", caption, gaps.index, gaps)
-        )
-    return {
-        "metrics": run.metrics,
-        "summary": summary(results),
-        "charts": [_rows_chart(inspection), *_fit_charts(run), *_learning_curves(run)],
-        "bars": bars,
-        "slices": Grid("Validation score by slice", by_slice),
-        "config": run.config.as_yaml(defaults=False),
-    }
+        importance_charts = _importance_charts(inspection)
+        slice_scores = slices(run)
+    return Section(
+        metrics=run.metrics,
+        summary=summary(results),
+        charts=[_row_roles_chart(inspection), *_fit_charts(run), *_learning_charts(run)],
+        bar_charts=[*importance_charts, *_drift_charts(run)],
+        slices=Grid("Validation score by slice", slice_scores),
+        config=run.config.as_yaml(defaults=False),
+    )
 
 
-def _bars(title: str, caption: str, names: Any, values: pd.Series) -> dict[str, Any]:
-    lines = [
-        (name, value, 100 * value / (values.max() or 1))
-        for name, value in zip(names, values, strict=True)
-    ]
-    return {"title": title, "caption": caption, "lines": lines[:MOST_BARS]}
+def _importance_charts(inspection: Inspection) -> list[BarChart]:
+    caption = "The mean size of its contribution to a prediction (SHAP)."
+    charts = []
+    for by in get_args(By):
+        table = inspection.importance(by, ["shap"])
+        first_model = table["model"].iloc[0]  # the blend, or else the only model
+        shown = table[table["model"] == first_model].dropna(subset="shap")
+        if len(shown):
+            charts.append(bar_chart(f"Importance by {by}", caption, shown[by], shown["shap"]))
+    return charts
 
 
-def _rows_chart(inspection: Inspection) -> Chart:
+def _drift_charts(run: Run) -> list[BarChart]:
+    """Return a chart of the features that drift most, or none if no drift was measured."""
+    recorded = run.record["drift"]
+    gaps = pd.Series(recorded["features"], dtype=float).sort_values(ascending=False)
+    if gaps.empty:
+        return []
+    caption = "The widest gap between the two distributions, from 0 to 1. Counts always grow."
+    return [bar_chart(f"Drift from training to {recorded['to']}", caption, gaps.index, gaps)]
+
+
+def _row_roles_chart(inspection: Inspection) -> Chart:
+    """Return a histogram of the log's rows: which were history alone, trained on, or validated."""
     config = inspection.history.config
     log = inspection.history.log
-    clock = config.the_clock
     trial = inspection.trial
-    position = clock.position(log)
-    trains, validates = np.zeros((2, len(log)), bool)
-    validates[trial.held_rows] = True
-    trains[np.flatnonzero(~inspection.run.held_out())[trial.train_rows]] = True
-    is_timed = bool(log.data.time) and clock.kind != "order"
-    x, label = (position / SECOND / 86400, "time") if is_timed else (position, "place in the file")
-    edges = np.linspace(np.quantile(x, 0.001), x.max(), BINS + 1)
-    by_rounds = config.the_validation.kind == "last_n"
-    if by_rounds:
-        x = -count_rounds(log.users.codes, position, clock.matching(log))
-        label = "rounds back from each user's last"
-        edges = np.arange(max(x.min(), -BINS), 1) - 0.5
+    is_validation = np.zeros(len(log), bool)
+    is_validation[trial.held_rows] = True
+    # The trial numbers its training rows among those that are not held out.
+    past_rows = np.flatnonzero(~inspection.run.held_out())
+    is_training = np.zeros(len(log), bool)
+    is_training[past_rows[trial.train_rows]] = True
 
-    def names(value: float) -> str:
-        if is_timed and not by_rounds:
-            return str(np.datetime64(round(value * 86400), "s"))[: 10 if np.ptp(x) > 4 else 16]
-        return f"{abs(value):,g}"
-
+    # Each area is drawn over the one before, so it includes the rows of those that follow it.
     layers = {
         "history alone": np.ones(len(log), bool),
-        "training": trains | validates,
-        "validation": validates,
+        "training": is_training | is_validation,
+        "validation": is_validation,
     }
-    series = {
-        name: (np.repeat(edges, 2)[1:-1], np.repeat(np.histogram(x[rows], edges)[0], 2))
-        for name, rows in layers.items()
+    axis = _row_axis(inspection.history)
+    curves = {
+        name: _histogram_outline(axis.values[rows], axis.bin_edges) for name, rows in layers.items()
     }
-    caption = f"The {clock.kind} clock, and {config.the_validation.kind} validation."
-    return chart("Which rows did what", caption, label, series, "area", x_names=names)
+    caption = f"The {config.the_clock.kind} clock, and {config.the_validation.kind} validation."
+    return curve_chart(
+        "Which rows did what", caption, axis.label, curves, style="area", format_x=axis.format_value
+    )
+
+
+def _row_axis(history: History) -> _RowAxis:
+    """Return the axis that best shows the split: rounds, time, or the place in the file."""
+    log = history.log
+    clock = history.config.the_clock
+    position = clock.position(log)
+    if history.config.the_validation.kind == "last_n":
+        # Negated, so that the latest round is on the right. Each round has a bin of its own.
+        rounds = -count_rounds(log.users.codes, position, clock.matching(log))
+        edges = np.arange(max(rounds.min(), -BINS), 1) - 0.5
+        return _RowAxis("rounds back from each user's last", rounds, edges, _format_unsigned)
+    if log.data.time and clock.kind != "order":
+        days = position / SECOND / SECONDS_PER_DAY
+        is_short = float(np.ptp(days)) <= MOST_DAYS_WITH_HOURS
+        format_day = partial(_format_day, with_hour=is_short)
+        return _RowAxis("time", days, _even_bin_edges(days), format_day)
+    return _RowAxis("place in the file", position, _even_bin_edges(position), _format_unsigned)
+
+
+def _even_bin_edges(values: Array) -> Array:
+    # A few stray rows from long before would squeeze all the others into the last bin.
+    return np.linspace(np.quantile(values, 0.001), values.max(), BINS + 1)
+
+
+def _format_unsigned(value: float) -> str:
+    return format_number(abs(value))
+
+
+def _format_day(day: float, with_hour: bool) -> str:
+    moment = np.datetime64(round(day * SECONDS_PER_DAY), "s")
+    return str(np.datetime_as_string(moment, unit="m" if with_hour else "D"))
+
+
+def _histogram_outline(values: Array, bin_edges: Array) -> Curve:
+    """Return the stepped top of a histogram, with a point at both edges of each bin."""
+    counts, _ = np.histogram(values, bin_edges)
+    return Curve(x=np.repeat(bin_edges, 2)[1:-1], y=np.repeat(counts, 2))
 
 
 def _fit_charts(run: Run) -> list[Chart]:
+    """Return the ROC chart, or for amounts that of the residuals, and the calibration chart."""
+    if run.log.is_classification:
+        error_chart = curve_chart(
+            title="ROC",
+            caption="The share of positives found, against that of negatives.",
+            x_label="false positive rate",
+            curves=_validation_and_test_curves(run, roc_curve),
+            diagonal=True,
+        )
+    else:
+        error_chart = curve_chart(
+            title="Residuals",
+            caption="The share of rows with each error.",
+            x_label="label − prediction",
+            curves=_validation_and_test_curves(run, residual_curve),
+        )
+    calibration_chart = curve_chart(
+        title="Calibration",
+        caption="The mean label in each tenth of the predictions.",
+        x_label="prediction",
+        curves=_validation_and_test_curves(run, calibration_curve),
+        style="dots",
+        diagonal=True,
+    )
+    return [error_chart, calibration_chart]
+
+
+def _validation_and_test_curves(
+    run: Run, make_curve: Callable[[Truth, Array], Curve]
+) -> dict[str, Curve]:
     parts = {"validation": run.results.validation, "test": run.results.answers}
-    scored = {
-        name: (truth_in(rows), rows["prediction"].to_numpy())
+    return {
+        name: make_curve(truth_in(rows), rows["prediction"].to_numpy())
         for name, rows in parts.items()
         if rows is not None
     }
 
-    def series(curve: Any) -> dict[str, Any]:
-        return {name: curve(*rows) for name, rows in scored.items()}
 
-    caption = "The mean label in each tenth of the predictions."
-    calibration = chart(
-        "Calibration", caption, "prediction", series(charts.calibration), "dots", guide=True
-    )
-    if run.log.is_classification:
-        caption = "The share of positives found, against that of negatives."
-        return [
-            chart("ROC", caption, "false positive rate", series(charts.roc), guide=True),
-            calibration,
-        ]
-    return [
-        chart(
-            "Residuals",
-            "The share of rows with each error.",
-            "label − prediction",
-            series(charts.residuals),
-        ),
-        calibration,
-    ]
-
-
-def _learning_curves(run: Run) -> list[Chart]:
-    curves = {
-        name: fitted.get("curve", ())
-        for name, fitted in zip(run.config.model_names, run.validated.fitted, strict=True)
-    }
-    series = {
-        name: (np.arange(1, len(curve) + 1), np.asarray(curve))
-        for name, curve in curves.items()
-        if len(curve) > 1
-    }
+def _learning_charts(run: Run) -> list[Chart]:
+    """Return a chart of the models' learning curves, or none if no model has one."""
+    curves = {}
+    for name, fitted in zip(run.config.model_names, run.validated.fitted, strict=True):
+        losses = fitted.get("curve", ())
+        if len(losses) > 1:
+            curves[name] = Curve(x=np.arange(1, len(losses) + 1), y=np.asarray(losses))
+    if not curves:
+        return []
     caption = "The loss on rows kept aside to know when to stop or, without any, on training rows."
-    return [chart("Learning curves", caption, "trees or epochs", series)] if series else []
+    return [curve_chart("Learning curves", caption, "trees or epochs", curves)]

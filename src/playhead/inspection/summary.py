@@ -1,6 +1,6 @@
-"""What `train` and `score` print of one run."""
+"""The summary of one run that `train` and `score` print."""
 
-from collections.abc import Iterator
+from typing import Any
 
 import pandas as pd
 
@@ -9,55 +9,69 @@ from playhead.pipelines.results import Results
 
 
 def summary(results: Results) -> Grid:
-    """What is wrong, if anything; then each model's scores beside the blend's, and those of a constant."""
-    metrics = results.metrics
-    metric = results.metrics["metric"]
-    models = results.metrics["models"]
-    lines = models | (
-        {"blend": metrics["scores"]}
-        if len(models) > 1
-        else dict.fromkeys(models, metrics["scores"])
-    )
-    second = next(name for name in metrics["scores"]["validation"] if name != metric)
-    frame = pd.DataFrame([
-        {"model": name} | {f"{part} {m}": parts[part][m] for m in (metric, second) for part in parts}
-        for name, parts in [*lines.items(), ("constant", metrics["constant"])]
-    ])  # fmt: skip
+    """Return a run's warnings, a table of its scores, and notes on what it read and did."""
     warnings = results.record["warnings"]
-    notes = [
-        *warnings,
-        *_figures(results),
-        _what_was_read(results),
-        *results.record["notes"][len(warnings) :],
-    ]
-    return Grid(results.name, frame, notes, warnings=len(warnings))
+    other_notes = results.record["notes"][len(warnings) :]  # the notes begin with the warnings
+    notes = [*warnings, *_score_notes(results), _what_was_read(results), *other_notes]
+    return Grid(results.name, _score_table(results.metrics), notes, warning_count=len(warnings))
 
 
-def _figures(results: Results) -> Iterator[str]:
+def _score_table(metrics: dict[str, Any]) -> pd.DataFrame:
+    """Return two metrics for each model, for the blend and for a constant prediction."""
+    models = metrics["models"]
+    if len(models) > 1:
+        scores_by_name = models | {"blend": metrics["scores"]}
+    else:  # the run's scores, which are after post-processing, go under its one model's name
+        scores_by_name = dict.fromkeys(models, metrics["scores"])
+    main_metric = metrics["metric"]
+    second_metric = next(name for name in metrics["scores"]["validation"] if name != main_metric)
+
+    lines = []
+    for name, scores_by_part in [*scores_by_name.items(), ("constant", metrics["constant"])]:
+        line = {"model": name}
+        for metric in (main_metric, second_metric):
+            for part, scores in scores_by_part.items():
+                line[f"{part} {metric}"] = scores[metric]
+        lines.append(line)
+    return pd.DataFrame(lines)
+
+
+def _score_notes(results: Results) -> list[str]:
     metrics = results.metrics
-    margin = (
-        f" ± {metrics['validation_margin']:.4f}" if metrics["validation_margin"] is not None else ""
-    )
-    yield (
-        f"Validation {metrics['metric']} {metrics['validation']:.4f}{margin} "
-        f"on {metrics['validation_rows']:,} rows; "
-        f"{metrics['features']:,} features of {metrics['train_rows']:,} training rows; {metrics['seconds']:.1f} s."
-    )
+    score = f"{metrics['validation']:.4f}"
+    if metrics["validation_margin"] is not None:
+        score += f" ± {metrics['validation_margin']:.4f}"
+    notes = [
+        f"Validation {metrics['metric']} {score} on {metrics['validation_rows']:,} rows; "
+        f"{metrics['features']:,} features of {metrics['train_rows']:,} training rows; "
+        f"{metrics['seconds']:.1f} s."
+    ]
     if backtest := metrics.get("backtest"):
-        each = ", ".join(f"{score:.4f}" for score in backtest["scores"])
-        yield f"Backtest, earliest first: {each}. Mean {backtest['mean']:.4f}, spread {backtest['spread']:.4f}."
+        period_scores = ", ".join(f"{value:.4f}" for value in backtest["scores"])
+        notes.append(
+            f"Backtest, earliest first: {period_scores}. "
+            f"Mean {backtest['mean']:.4f}, spread {backtest['spread']:.4f}."
+        )
     if metrics["positive"]:
-        yield f"Each prediction is the chance that {results.config['data']['target']} is {metrics['positive']}."
+        target = results.config["data"]["target"]
+        notes.append(f"Each prediction is the chance that {target} is {metrics['positive']}.")
+    return notes
 
 
 def _what_was_read(results: Results) -> str:
     read = results.record["read"]
-    period = ", from {:.10} to {:.10}".format(*read["times"]) if read["times"] else ""
-    users = f" of {read['users']:,} users" if read["users"] > 1 else ""
-    sentences = [f"Read {read['rows']:,} rows{users}{period}."]
+    extent = f"{read['rows']:,} rows"
+    if read["users"] > 1:
+        extent += f" of {read['users']:,} users"
+    if read["times"]:
+        first, last = read["times"]
+        extent += f", from {first:.10} to {last:.10}"  # ten characters are the date
+
+    sentences = [f"Read {extent}."]
     if read["duplicates"]:
         sentences.append(f"{read['duplicates']:,} rows are exact duplicates. They were kept.")
     if unlabelled := read["blanks"].get(results.config["data"]["target"]):
         sentences.append(f"{unlabelled:,} have no label.")
-    sentences += [f"{count:,} match {name}." for name, count in read["matched"].items()]
+    for side_table, count in read["matched"].items():
+        sentences.append(f"{count:,} match {side_table}.")
     return " ".join(sentences)
