@@ -25,38 +25,52 @@ FAMILIES = {
     },
     "pseudo-targets": {"pseudo_target"},
 }
-
-run = playhead.load(sys.argv[1])
-config = run.config
-trial = Inspection(run).trial
-stage = Stopwatch()
-members, whole = trial.predict(run.validated)
+"""The labels of the generators that are left out together."""
 
 
-def show(step, with_it, without):
-    gain = advantage(config.metric, trial.truth, with_it, without)
-    row(step, f"{gain.value:+.4f} ± {gain.margin:.4f}")
+def fit_and_predict(trial, stopwatch):
+    """Train a trial's models, and return the blend's predictions for its validation rows."""
+    _, predictions = trial.predict(trial.fit(stopwatch))
+    return predictions
 
 
-def mean_of(word):
-    return members[[word in name for name in config.model_names]].mean(axis=0)
+def with_triples(config):
+    """Return a config that also has triples of keys. They are costly, so it has one model."""
+    features = []
+    for generator in config.features:
+        if generator.label in ("count", "means"):
+            generator = generator.model_copy(update={"order": 3})
+        features.append(generator)
+    return config.model_copy(update={"features": tuple(features), "models": config.models[:1]})
 
 
-header("step", f"gain in {config.metric}")
-show("the second window", whole, mean_of("1-6"))
-show("the converted target", whole, mean_of("label"))
-for family, labels in FAMILIES.items():
-    kept = [
-        path for path, generator in config.generators().items() if generator.label not in labels
-    ]
-    without = trial.with_only(kept)
-    show(family, whole, without.predict(without.fit(stage))[1])
+def main():
+    run = playhead.load(sys.argv[1])
+    config = run.config
+    trial = Inspection(run).trial
+    stopwatch = Stopwatch()
+    by_model, blend = trial.predict(run.validated)
 
-# Triples are costly, so they are tried on the first model alone.
-features = tuple(
-    g.model_copy(update={"order": 3}) if g.label in ("count", "means") else g
-    for g in config.features
-)
-wider = config.model_copy(update={"features": features, "models": config.models[:1]})
-triples = Trial.of(History.of(wider, run.log), stage, run.learnt)
-show("triples, in the first model", triples.predict(triples.fit(stage))[1], members[0])
+    def show_gain(step, with_step, without_step):
+        gain = advantage(config.metric, trial.truth, with_step, without_step)
+        row(step, f"{gain.value:+.4f} ± {gain.margin:.4f}")
+
+    def mean_of_models_named(word):
+        is_chosen = [word in name for name in config.model_names]
+        return by_model[is_chosen].mean(axis=0)
+
+    header("step", f"gain in {config.metric}")
+    show_gain("the second window", blend, mean_of_models_named("1-6"))
+    show_gain("the converted target", blend, mean_of_models_named("label"))
+    for family, labels in FAMILIES.items():
+        kept = [
+            path for path, generator in config.generators().items() if generator.label not in labels
+        ]
+        show_gain(family, blend, fit_and_predict(trial.with_only(kept), stopwatch))
+
+    triples = Trial.of(History.of(with_triples(config), run.log), stopwatch, run.learnt)
+    show_gain("triples, in the first model", fit_and_predict(triples, stopwatch), by_model[0])
+
+
+if __name__ == "__main__":
+    main()
