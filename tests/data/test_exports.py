@@ -71,7 +71,9 @@ COPIES = {
     "utf-16.tsv": (as_text(sep="\t", encoding="utf-16"), {}),
     "utf-16-le.csv": (as_text(encoding="utf-16-le"), {"encoding": "utf-16-le"}),
     "unquoted.tsv": (as_text(sep="\t", quoting=csv.QUOTE_NONE, quotechar="'"), {}),
-    "backslashes.csv": (as_text(sep=";", quoting=csv.QUOTE_ALL, doublequote=False, escapechar="\\"), {}),
+    "backslashes.csv": (
+        as_text(sep=";", quoting=csv.QUOTE_ALL, doublequote=False, escapechar="\\"), {}
+    ),
     "with-index.csv": (lambda path: LOG.to_csv(path), {}),
     "no-header.data": (as_text(sep="\t", header=False), {"columns": NAMES}),
     "double-colons.dat": (joined_by("::"), {"columns": NAMES}),
@@ -80,9 +82,15 @@ COPIES = {
     "zones.csv": (as_text(LOG.assign(ts=NEW_YORK.dt.strftime("%Y-%m-%d %H:%M:%S %Z"))), {}),
     "american.csv": (as_text(LOG.assign(ts=NEW_YORK.dt.strftime("%m/%d/%Y %I:%M:%S %p %Z"))), {}),
     "compact.csv": (as_text(LOG.assign(ts=TIMES.dt.strftime("%Y%m%d%H%M%S"))), {}),
-    "short-years.csv": (as_text(LOG.assign(ts=TIMES.dt.strftime("%y%m%d%H%M%S"))), {"time_format": "%y%m%d%H%M%S"}),
-    "serial-days.csv": (as_text(LOG.assign(ts=LOG.ts / 86400 + 25569)), {"time_format": "spreadsheet"}),
-    "clock-lengths.csv": (as_text(LOG.assign(length=[str(timedelta(seconds=s)) for s in LOG.length])), {}),
+    "short-years.csv": (
+        as_text(LOG.assign(ts=TIMES.dt.strftime("%y%m%d%H%M%S"))), {"time_format": "%y%m%d%H%M%S"}
+    ),
+    "serial-days.csv": (
+        as_text(LOG.assign(ts=LOG.ts / 86400 + 25569)), {"time_format": "spreadsheet"}
+    ),
+    "clock-lengths.csv": (
+        as_text(LOG.assign(length=[str(timedelta(seconds=s)) for s in LOG.length])), {}
+    ),
     "thousands.csv": (as_text(LOG.assign(length=LOG.length.map("{:,}".format))), {"decimal": "."}),
     "nested.jsonl": (nested, {}),
     "hidden-sheet.xlsx": (workbook, {}),
@@ -312,7 +320,8 @@ def test_a_value_in_a_config_is_the_text_that_was_typed(written, value, tmp_path
     shops = np.array(["007", "7", "1.10", "1.1", "2023-11-15", "7"])[LOG.index % 6]
     LOG.assign(shop=shops).to_csv(tmp_path / "log.csv", index=False)
     (tmp_path / "c.yaml").write_text(
-        "data: {train: log.csv, user: user_id, time: ts, target: y}\nfeatures: [{kind: count, keys: user_id}]\n"
+        "data: {train: log.csv, user: user_id, time: ts, target: y}\n"
+        "features: [{kind: count, keys: user_id}]\n"
         f"models: [{{kind: xgboost, trees: 2, where: {{shop: {written}}}}}]\n"
     )
     playhead.search(tmp_path / "c.yaml", 0.001, tmp_path / "d.yaml")

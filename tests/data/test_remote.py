@@ -1,4 +1,4 @@
-"""Logs where they live: databases, and an object store. The servers are real, and listen on loopback."""
+"""Logs where they live: databases, and an object store. The servers are real, on loopback."""
 
 import os
 import shutil
@@ -200,7 +200,10 @@ def test_tables_in_a_database_give_the_run_of_the_same_frames(
     run = playhead.train(tmp_path / "c.yaml", tmp_path / "run")
     pd.testing.assert_series_equal(run.results.validation["prediction"], expected)
 
-    query = f"{address}#SELECT user_id, item_id, ts FROM plays WHERE user_id / 1 = 7 AND 'a//b' LIKE 'a/_b' ORDER BY ts;"
+    query = (
+        f"{address}#SELECT user_id, item_id, ts FROM plays "
+        "WHERE user_id / 1 = 7 AND 'a//b' LIKE 'a/_b' ORDER BY ts;"
+    )
     np.testing.assert_array_equal(
         playhead.predict(tmp_path / "run", query), run.predict(LOG[LOG.user_id == 7])
     )

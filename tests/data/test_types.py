@@ -236,8 +236,8 @@ def test_a_column_with_more_text_than_one_array_holds_is_read(monkeypatch, tmp_p
 
 
 ROW = pd.DataFrame({
-    "user": 1, "label": 0, "at": pd.to_datetime(["2024-01-15 17:00"], utc=True), "tags": [["a", "b"]],
-    "big": np.uint64(2**63 + 1), "born": "1990-01-01", "x": 2.0,
+    "user": 1, "label": 0, "at": pd.to_datetime(["2024-01-15 17:00"], utc=True),
+    "tags": [["a", "b"]], "big": np.uint64(2**63 + 1), "born": "1990-01-01", "x": 2.0,
 })  # fmt: skip
 
 

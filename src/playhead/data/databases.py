@@ -1,4 +1,7 @@
-"""A table or a query in PostgreSQL, SQLite or DuckDB, written as `DATABASE#TABLE` or `DATABASE#SELECT ...`."""
+"""A table or a query in PostgreSQL, SQLite or DuckDB.
+
+It is written as `DATABASE#TABLE` or `DATABASE#SELECT ...`.
+"""
 
 import re
 from collections.abc import Callable, Iterator
@@ -24,6 +27,8 @@ Query = Callable[[str], pa.Table]
 
 @dataclass(frozen=True)
 class Database:
+    """A database, and the rows to read from it."""
+
     address: Place
     """A server's URL, or a database's file."""
     selection: str
@@ -31,15 +36,14 @@ class Database:
 
     @classmethod
     def named_by(cls, text: str) -> Self | None:
-        """None if the text names no database."""
+        """Return the database that a text names, or None if it names none."""
         if not re.match(f"{POSTGRES}|{FILE_SCHEME}|{FILE}", text, re.IGNORECASE):
             return None
         if re.match(POSTGRES, text):
-            place(text)  # a password may have a # in it
+            place(text)  # refuses a password now, since one with a # in it would be split below
         address, _, selection = text.partition("#")
-        database = cls(
-            place(re.sub(f"^{FILE_SCHEME}", "", address)), selection.strip().rstrip("; \n")
-        )
+        address = re.sub(f"^{FILE_SCHEME}", "", address)
+        database = cls(place(address), selection.strip().rstrip("; \n"))
         if not database.selection:
             raise InputError(
                 f"name a table or a query after the database, as {database.address}#plays."
@@ -47,20 +51,25 @@ class Database:
         return database
 
     def __str__(self) -> str:
-        is_plain = isinstance(self.address, Url) or re.match(FILE, str(self.address), re.IGNORECASE)
-        return f"{'' if is_plain else 'sqlite:///'}{self.address}#{self.selection}"
+        if isinstance(self.address, Url) or re.match(FILE, str(self.address), re.IGNORECASE):
+            return f"{self.address}#{self.selection}"
+        # Without a scheme, this file's name would not be read back as a database's.
+        return f"sqlite:///{self.address}#{self.selection}"
 
     @property
     def is_query(self) -> bool:
+        """Whether the selection is a query, and not a table's name."""
         return bool(re.match(r"\(|--|(select|with|from|values)\s", self.selection, re.IGNORECASE))
 
     def read(self, choose: Callable[[list[str]], list[str]]) -> tuple[list[str], pa.Table]:
-        """The names of all its columns, and those that `choose` picks from them. Nothing can be written."""
-        rows = (
-            f"({self.selection}\n) AS chosen"
-            if self.is_query
-            else ".".join(map(_quoted, self.selection.split(".")))
-        )
+        """Return the names of all its columns, and a table of those that `choose` picks from them.
+
+        The connection cannot write.
+        """
+        if self.is_query:
+            rows = f"({self.selection}\n) AS chosen"  # the line break ends a comment
+        else:
+            rows = ".".join(map(_quoted, self.selection.split(".")))
         with self._connected() as query:
             names = query(f"SELECT * FROM {rows} LIMIT 0").column_names
             chosen = ", ".join(map(_quoted, choose(names) or names[:1]))
@@ -76,7 +85,8 @@ class Database:
             require_file(path)
             with path.open("rb") as file:
                 is_sqlite = file.read(6) == b"SQLite"
-            with _sqlite(path) if is_sqlite else _duckdb(path) as query:
+            connect = _sqlite if is_sqlite else _duckdb
+            with connect(path) as query:
                 yield query
 
 
@@ -88,12 +98,12 @@ def _quoted(name: str) -> str:
 def _reported(
     source: object, errors: Any, remedy: str = "Check the table or the query."
 ) -> Iterator[None]:
+    """Turn a driver's `errors` into an InputError of one line."""
     try:
         yield
     except errors as error:
-        raise InputError(
-            f"{source} cannot be read: {' '.join(str(error).split()).rstrip('.')}. {remedy}"
-        ) from None
+        problem = " ".join(str(error).split()).rstrip(".")
+        raise InputError(f"{source} cannot be read: {problem}. {remedy}") from None
 
 
 @contextmanager

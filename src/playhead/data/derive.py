@@ -4,19 +4,20 @@ import json
 import re
 from collections.abc import Iterator
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 
 from playhead.base.errors import InputError
 
-_LOCKED = {
+_NO_OUTSIDE_ACCESS = {
     "enable_external_access": False,
     "autoinstall_known_extensions": False,
     "autoload_known_extensions": False,
 }
-_OTHER_ROWS = {"SUBQUERY", "WINDOW", "STAR", "POSITIONAL_REFERENCE", "PARAMETER"}
-_CLOCKS = (
+_REFUSED_NODES = {"SUBQUERY", "WINDOW", "STAR", "POSITIONAL_REFERENCE", "PARAMETER"}
+_REFUSED_CLAUSES = ("modifiers", "where_clause", "qualify")
+_REFUSED_PREFIXES = (
     "now",
     "today",
     "current_",
@@ -25,149 +26,181 @@ _CLOCKS = (
     "localtime",
     "unnest",
 )
+"""How the names begin of the functions that read the clock or make more rows."""
+
+Node = dict[str, Any]
+"""A part of DuckDB's syntax tree."""
+
+
+class _Compiled(NamedTuple):
+    expression: str
+    """It calls its inputs `input 0`, `input 1` and so on, since DuckDB ignores a name's case."""
+    inputs: tuple[str, ...]
+
+
+def inputs_of(name: str, sql: str) -> tuple[str, ...]:
+    """Return the columns that the expression of the derived column `name` reads."""
+    return _compile(name, sql).inputs
+
+
+def sources_of(derive: dict[str, str]) -> dict[str, list[str]]:
+    """Return the files' own columns that each derived one is made of, through those above it."""
+    sources: dict[str, list[str]] = {}
+    for name, sql in derive.items():
+        found = []
+        for column in inputs_of(name, sql):
+            found += sources.get(column, [column])
+        sources[name] = list(dict.fromkeys(found))
+    return sources
+
+
+def evaluate(name: str, sql: str, inputs: list[pa.Array], rows: int) -> pa.Array:
+    """Return a derived column of so many `rows`. `inputs` are in the order of `inputs_of`."""
+    import duckdb
+
+    compiled = _compile(name, sql)
+    if re.search(r"(?i)\btimezone\b|\btime zone\b", sql):
+        # DuckDB would take a time without a zone for the named zone's own. It is several times
+        # slower on times with a zone, so they get one only here.
+        inputs = [_in_utc(values) for values in inputs]
+    columns = {f"input {i}": values for i, values in enumerate(inputs)}
+    columns["(row)"] = pa.nulls(rows)  # so that an expression without inputs has rows too
+    try:
+        relation = _database().cursor().from_arrow(pa.table(columns))
+        result = pa.table(relation.project(compiled.expression))
+    except (duckdb.Error, pa.ArrowException, OSError) as error:
+        problem = str(error).splitlines()[0]
+        problem = re.sub(r"input (\d+)", lambda match: compiled.inputs[int(match[1])], problem)
+        raise InputError(f"data.derive.{name}: {problem}") from None
+    if len(result) != rows:
+        raise InputError(
+            f"data.derive.{name}: must give one value for each row, "
+            f"and gave {len(result)} for {rows}."
+        )
+    return result.column(0).combine_chunks()
+
+
+def _in_utc(values: pa.Array) -> pa.Array:
+    return values.cast(pa.timestamp("us", "UTC")) if pa.types.is_timestamp(values.type) else values
 
 
 @cache
 def _database() -> Any:
     import duckdb
 
-    database = duckdb.connect(config=dict(_LOCKED))
+    database = duckdb.connect(config=dict(_NO_OUTSIDE_ACCESS))
     database.execute("SET GLOBAL TimeZone = 'UTC'; SET lock_configuration = true")
     return database
-
-
-@cache
-def _unsteady_functions() -> set[str]:
-    """Those that read other rows, make more rows, draw at random or read the clock; and the macros that call them."""
-    query = (
-        "SELECT function_name, function_type, stability, macro_definition FROM duckdb_functions()"
-    )
-    functions = _database().cursor().execute(query).fetchall()
-    aggregates = {name for name, kind, _, _ in functions if kind == "aggregate"}
-    unsteady = {name for name, _, stability, _ in functions if stability == "VOLATILE"}
-    macros = [
-        (name, _names_in(definition)) for name, kind, _, definition in functions if kind == "macro"
-    ]
-
-    def is_unsteady(called: set[str]) -> bool:
-        over_other_rows = (
-            "select" not in called and called & aggregates
-        )  # in a subquery it runs over this row's list
-        return bool(
-            over_other_rows or called & unsteady or any(name.startswith(_CLOCKS) for name in called)
-        )
-
-    while more := {name for name, called in macros if name not in unsteady and is_unsteady(called)}:
-        unsteady |= more
-    return unsteady | aggregates
-
-
-def _names_in(sql: str) -> set[str]:
-    """The functions that it calls, and the keywords that matter."""
-    return set(
-        re.findall(r"\w+(?=\"?\()|\bselect\b|\bcurrent_\w+", re.sub("'[^']*'", "", sql.lower()))
-    )
-
-
-def _nodes(tree: Any) -> Iterator[dict[str, Any]]:
-    if isinstance(tree, dict):
-        yield tree
-    for child in (
-        tree.values() if isinstance(tree, dict) else tree if isinstance(tree, list) else ()
-    ):
-        yield from _nodes(child)
-
-
-def inputs_of(name: str, sql: str) -> tuple[str, ...]:
-    """The columns that an expression reads."""
-    return _compiled(name, sql)[1]
-
-
-def sources_of(derive: dict[str, str]) -> dict[str, list[str]]:
-    """For each derived column, the files' own columns that it is made of, through any derived columns above it."""
-    sources: dict[str, list[str]] = {}
-    for name, sql in derive.items():
-        found = [
-            source for column in inputs_of(name, sql) for source in sources.get(column, [column])
-        ]
-        sources[name] = list(dict.fromkeys(found))
-    return sources
-
-
-@cache
-def _compiled(name: str, sql: str) -> tuple[str, tuple[str, ...]]:
-    """An expression's inputs, and the expression with them named by number: DuckDB ignores the case of names."""
-    tree = json.loads(_call("json_serialize_sql", f"SELECT ({sql}\n)"))
-    if tree["error"]:
-        raise InputError(f"data.derive.{name}: {tree['error_message']}. Write one SQL expression.")
-    nodes = list(_nodes(tree["statements"]))
-    queries = [node for node in nodes if "select_list" in node]
-    functions = {node["function_name"].lower() for node in nodes if "function_name" in node}
-    if (
-        [(len(query["select_list"]), query["from_table"]["type"]) for query in queries]
-        != [(1, "EMPTY")]
-        or any(queries[0][clause] for clause in ("modifiers", "where_clause", "qualify"))
-        or any(node.get("class") in _OTHER_ROWS for node in nodes)
-        or any(
-            function.startswith(_CLOCKS) or function in _unsteady_functions()
-            for function in functions
-        )
-        or any(_is_age_as_of_today(node) for node in nodes)
-    ):
-        raise InputError(
-            f"data.derive.{name}: must depend on its own row alone: no aggregate, window, subquery, random number "
-            "or current time. Use a generator such as count or target_mean to look at other rows."
-        )
-
-    def references(tree: Any) -> list[dict[str, Any]]:
-        return [node for node in _nodes(tree) if node.get("class") == "COLUMN_REF"]
-
-    bound = {
-        r["column_names"][0]
-        for node in nodes
-        if node.get("class") == "LAMBDA"
-        for r in references(node["lhs"])
-    }
-    inputs: dict[str, int] = {}
-    for reference in references(tree):
-        if (column := ".".join(reference["column_names"])) not in bound:
-            reference["column_names"] = [f"input {inputs.setdefault(column, len(inputs))}"]
-    return _call("json_deserialize_sql", json.dumps(tree)).removeprefix("SELECT "), tuple(inputs)
-
-
-def _is_age_as_of_today(node: dict[str, Any]) -> bool:
-    arguments = node.get("children", node.get("arguments", ()))
-    return node.get("function_name", "").lower() == "age" and len(arguments) == 1
 
 
 def _call(function: str, argument: str) -> str:
     return _database().cursor().execute(f"SELECT {function}(?)", [argument]).fetchone()[0]
 
 
-def evaluate(name: str, sql: str, inputs: list[pa.Array], rows: int) -> pa.Array:
-    """`inputs` are in the order of `inputs_of`."""
-    import duckdb
-
-    expression, names = _compiled(name, sql)
-    if re.search(
-        r"(?i)\btimezone\b|\btime zone\b", sql
-    ):  # else it would take UTC for the named zone's own time
-        inputs = [_with_zone(values) for values in inputs]
-    columns = {f"input {i}": values for i, values in enumerate(inputs)} | {"(row)": pa.nulls(rows)}
-    try:
-        result = pa.table(_database().cursor().from_arrow(pa.table(columns)).project(expression))
-    except (duckdb.Error, pa.ArrowException, OSError) as error:
-        problem = re.sub(
-            r"input (\d+)", lambda match: names[int(match[1])], str(error).splitlines()[0]
-        )
-        raise InputError(f"data.derive.{name}: {problem}") from None
-    if len(result) != rows:
+@cache
+def _compile(name: str, sql: str) -> _Compiled:
+    tree = json.loads(_call("json_serialize_sql", f"SELECT ({sql}\n)"))
+    if tree["error"]:
+        raise InputError(f"data.derive.{name}: {tree['error_message']}. Write one SQL expression.")
+    nodes = list(_nodes(tree["statements"]))
+    if not _is_one_expression(nodes) or any(map(_reaches_beyond_row, nodes)):
         raise InputError(
-            f"data.derive.{name}: must give one value for each row, and gave {len(result)} for {rows}."
+            f"data.derive.{name}: must depend on its own row alone: no aggregate, window, "
+            "subquery, random number or current time. Use a generator such as count or "
+            "target_mean to look at other rows."
         )
-    return result.column(0).combine_chunks()
+    inputs = _number_inputs(tree)
+    expression = _call("json_deserialize_sql", json.dumps(tree)).removeprefix("SELECT ")
+    return _Compiled(expression, inputs)
 
 
-def _with_zone(values: pa.Array) -> pa.Array:
-    """Only where it matters, since DuckDB is several times slower on times that have a zone."""
-    return values.cast(pa.timestamp("us", "UTC")) if pa.types.is_timestamp(values.type) else values
+def _nodes(tree: Any) -> Iterator[Node]:
+    if isinstance(tree, dict):
+        yield tree
+        for child in tree.values():
+            yield from _nodes(child)
+    elif isinstance(tree, list):
+        for child in tree:
+            yield from _nodes(child)
+
+
+def _nodes_of_class(tree: Any, node_class: str) -> list[Node]:
+    return [node for node in _nodes(tree) if node.get("class") == node_class]
+
+
+def _number_inputs(tree: Node) -> tuple[str, ...]:
+    """Rename the tree's columns by number, in place, and return their names in that order."""
+    lambda_parameters = {
+        parameter["column_names"][0]
+        for function in _nodes_of_class(tree, "LAMBDA")
+        for parameter in _nodes_of_class(function["lhs"], "COLUMN_REF")
+    }
+    numbers: dict[str, int] = {}
+    for reference in _nodes_of_class(tree, "COLUMN_REF"):
+        column = ".".join(reference["column_names"])
+        if column not in lambda_parameters:
+            number = numbers.setdefault(column, len(numbers))
+            reference["column_names"] = [f"input {number}"]
+    return tuple(numbers)
+
+
+def _is_one_expression(nodes: list[Node]) -> bool:
+    """Return whether the nodes are one SELECT of one value, with no other clause."""
+    queries = [node for node in nodes if "select_list" in node]
+    if len(queries) != 1:
+        return False
+    query = queries[0]
+    return (
+        len(query["select_list"]) == 1
+        and query["from_table"]["type"] == "EMPTY"
+        and not any(query[clause] for clause in _REFUSED_CLAUSES)
+    )
+
+
+def _reaches_beyond_row(node: Node) -> bool:
+    if node.get("class") in _REFUSED_NODES:
+        return True
+    if "function_name" not in node:
+        return False
+    function = node["function_name"].lower()
+    if function.startswith(_REFUSED_PREFIXES) or function in _refused_functions():
+        return True
+    arguments = node.get("children", node.get("arguments", ()))
+    return function == "age" and len(arguments) == 1  # which is the age as of today
+
+
+@cache
+def _refused_functions() -> set[str]:
+    """Return the aggregates, the volatile functions, and the macros that call a refused one."""
+    query = (
+        "SELECT function_name, function_type, stability, macro_definition FROM duckdb_functions()"
+    )
+    aggregates = set()
+    refused = set()
+    macros = []
+    for name, kind, stability, definition in _database().cursor().execute(query).fetchall():
+        if kind == "aggregate":
+            aggregates.add(name)
+        if stability == "VOLATILE":
+            refused.add(name)
+        if kind == "macro":
+            macros.append((name, _names_in(definition)))
+
+    def calls_refused(called: set[str]) -> bool:
+        # In a macro's subquery, an aggregate runs over a list of this row.
+        if "select" not in called and called & aggregates:
+            return True
+        return any(name in refused or name.startswith(_REFUSED_PREFIXES) for name in called)
+
+    # Macros call macros, so each round may find more.
+    while True:
+        more = {name for name, called in macros if name not in refused and calls_refused(called)}
+        if not more:
+            return refused | aggregates
+        refused |= more
+
+
+def _names_in(sql: str) -> set[str]:
+    """Return the functions that the SQL calls, and the keywords that matter."""
+    without_strings = re.sub("'[^']*'", "", sql.lower())
+    return set(re.findall(r"\w+(?=\"?\()|\bselect\b|\bcurrent_\w+", without_strings))

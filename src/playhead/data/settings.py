@@ -20,45 +20,54 @@ EVERYONE = "(all)"
 
 
 def is_frame(source: Any) -> bool:
-    """A pandas, Polars or Arrow frame, or a lazy one of Polars."""
-    return hasattr(source, "__arrow_c_stream__") or hasattr(type(source), "collect_schema")
+    """Return whether a source is a pandas, Polars or Arrow frame."""
+    return hasattr(source, "__arrow_c_stream__") or is_polars(source)
+
+
+def is_polars(source: Any) -> bool:
+    """Return whether a source is a Polars frame, eager or lazy, without importing Polars."""
+    return hasattr(type(source), "collect_schema")
 
 
 def as_source(given: Any) -> Any:
-    """A text as the path, URL or database that it names. Anything else stays as it is."""
+    """Return the path, URL or database that a text names. Anything else stays as it is."""
     if not isinstance(given, str | Path):
         return given
     return Database.named_by(str(given)) or place(given)
 
 
 def moved(source: Any, move: Callable[[Path], Place]) -> Any:
-    """The source with its path on this machine, if it has one, changed by `move`."""
+    """Return the source with its path on this machine, if it has one, changed by `move`."""
     if isinstance(source, Database):
         return replace(source, address=moved(source.address, move))
     return move(source) if isinstance(source, Path) else source
 
 
 def relative_to(source: Any, folder: Place) -> str:
-    """How a config in `folder` names a source: by a relative path, unless that would climb far or cannot be had."""
+    """Return how a config in `folder` names a source.
+
+    A path is relative, unless that would climb three folders or the config is at a URL.
+    """
 
     def relative(path: Path) -> Path:
         if isinstance(folder, Url):
             return path.resolve()
         found = Path(os.path.relpath(path.resolve(), folder.resolve()))
-        return path.resolve() if found.parts[:3] == ("..",) * 3 else found
+        climbs_far = found.parts[:3] == ("..", "..", "..")
+        return path.resolve() if climbs_far else found
 
     source = moved(source, relative)
     return source.as_posix() if isinstance(source, Path) else str(source)
 
 
-def _source(given: Any) -> Any:
+def _check_source(given: Any) -> Any:
     source = as_source(given)
     if not (isinstance(source, Path | Url | Database) or is_frame(source)):
         raise ValueError("should be a path, a URL or a DataFrame.")
     return source
 
 
-def _encoding(name: str) -> str:
+def _check_encoding(name: str) -> str:
     try:
         codecs.lookup(name)
     except LookupError:
@@ -68,15 +77,18 @@ def _encoding(name: str) -> str:
     return name
 
 
-def _pairs(given: Any) -> Any:
+def _as_key_pairs(given: Any) -> Any:
+    """A name without a partner is the same in the log and in the side table."""
     return given if isinstance(given, dict) else {str(name): name for name in as_list(given)}
 
 
-Source = Annotated[
-    Any, BeforeValidator(_source), PlainSerializer(lambda s: FRAME if is_frame(s) else str(s))
-]
+def _source_as_text(source: Any) -> str:
+    return FRAME if is_frame(source) else str(source)
+
+
+Source = Annotated[Any, BeforeValidator(_check_source), PlainSerializer(_source_as_text)]
 Role = Literal["id", "number", "date", "plain"]
-"""What a column is read as. A `plain` column is numbers if the training file says so, and ids otherwise."""
+"""What a column is read as. A `plain` column follows its type in the training file."""
 
 
 class Need(NamedTuple):
@@ -85,6 +97,7 @@ class Need(NamedTuple):
     column: str
     role: Role
     path: str = ""
+    """The setting that asks for it, for errors."""
     own_row: bool = True
     """Whether a row reads it of itself, which rules out the target and outcomes."""
 
@@ -97,8 +110,9 @@ class TextFile(Settings):
     separator: Annotated[str, Field(min_length=1)] | None = None
     """Any text, or `whitespace` for runs of spaces and tabs."""
     quote: Quote | None = None
-    """`double` or `backslash`, as a quote is written inside a quoted cell; or `none`, if quotes are plain text."""
-    encoding: Annotated[str, AfterValidator(_encoding)] | None = None
+    """`double` or `backslash`, as a quote is written inside a quoted cell; or `none`, if quotes
+    are plain text."""
+    encoding: Annotated[str, AfterValidator(_check_encoding)] | None = None
     sheet: str | None = None
     """The name of a workbook's sheet. The first visible one by default."""
 
@@ -109,15 +123,20 @@ class TextFile(Settings):
 
 
 class Join(TextFile):
+    """A side table, whose columns are added to the rows of the log that have its key."""
+
     file: Source
-    by: Annotated[dict[str, str], BeforeValidator(_pairs), Field(min_length=1)]
+    by: Annotated[dict[str, str], BeforeValidator(_as_key_pairs), Field(min_length=1)]
     """The log's columns, each with its name in the side table."""
     name: str | None = None
-    """Qualifies a column that another table has too, as `name.column`. The file's stem by default."""
+    """Qualifies a column that another table has too, as `name.column`. The file's stem by
+    default."""
     as_of: str | None = None
-    """A column of times: each row of the log gets its key's latest version from strictly before it."""
+    """A column of times: each row of the log gets its key's latest version from strictly before
+    it."""
 
     def label(self, number: int) -> str:
+        """Return its name, given that it is `data.joins[number]`."""
         if self.name:
             return self.name
         if isinstance(self.file, Path | Url):
@@ -128,6 +147,8 @@ class Join(TextFile):
 
 
 class Data(TextFile):
+    """Where the log is, and what its columns mean."""
+
     train: Source
     user: Annotated[Names, BeforeValidator(lambda given: given or EVERYONE)] = (EVERYONE,)
     """A column, or several that make one id. Without any, the rows are one stream."""
@@ -145,7 +166,8 @@ class Data(TextFile):
     positive: str | None = None
     """The target's value that counts as 1, where its two values do not tell."""
     formats: dict[str, str] = Field(default_factory=dict)
-    """By column, how its times are written: `s`, `ms`, `us`, `ns`, `spreadsheet`, `julian`, or a `strptime` pattern."""
+    """By column, how its times are written: `s`, `ms`, `us`, `ns`, `spreadsheet`, `julian`, or a
+    `strptime` pattern."""
     decimal: Literal[".", ","] | None = None
 
     @model_validator(mode="after")
@@ -164,16 +186,17 @@ class Data(TextFile):
 
     @property
     def headers(self) -> list[tuple[str, ...]]:
-        """The names that a file without a header may have: all, or those that are known beforehand."""
-        dropped = [(), (self.target,), (self.target, self.weight, *self.outcomes)]
+        """The names that a file without a header may have: all, or those known beforehand."""
+        if not self.columns:
+            return []
+        omissions = [(), (self.target,), (self.target, self.weight, *self.outcomes)]
         return [
-            tuple(name for name in self.columns if name not in names)
-            for names in dropped
-            if self.columns
+            tuple(name for name in self.columns if name not in omitted) for omitted in omissions
         ]
 
     @property
     def has_users(self) -> bool:
+        """Whether a column names the user."""
         return self.user != (EVERYONE,)
 
     @property
@@ -183,21 +206,17 @@ class Data(TextFile):
 
     @property
     def sources(self) -> list[Any]:
-        return [
-            source
-            for source in (self.train, self.test, *(join.file for join in self.joins))
-            if source is not None
-        ]
+        """The training file, the test file if there is one, and the side tables."""
+        sources = [self.train, self.test, *(join.file for join in self.joins)]
+        return [source for source in sources if source is not None]
 
     def located(self, folder: Place) -> Self:
-        """With relative paths taken from `folder`."""
+        """Return these settings with relative paths taken from `folder`."""
 
-        def locate(source: Any) -> Any:
-            return moved(
-                source, lambda path: path if path.is_absolute() else folder / path.as_posix()
-            )
+        def locate(path: Path) -> Place:
+            return path if path.is_absolute() else folder / path.as_posix()
 
-        joins = tuple(join.model_copy(update={"file": locate(join.file)}) for join in self.joins)
-        return self.model_copy(
-            update={"train": locate(self.train), "test": locate(self.test), "joins": joins}
-        )
+        train = moved(self.train, locate)
+        test = moved(self.test, locate)
+        joins = [join.model_copy(update={"file": moved(join.file, locate)}) for join in self.joins]
+        return self.model_copy(update={"train": train, "test": test, "joins": tuple(joins)})

@@ -24,6 +24,7 @@ class Cells:
     """Lists as they came, for SQL. `values` has them as text."""
 
     def error(self, row: int, problem: str) -> InputError:
+        """Return an error that shows a row's cell and where it is, and ends in `problem`."""
         cell = self.values[row].as_py()
         shown = "a blank" if cell in (None, "") else repr(str(cell)[:200])
         return InputError(f"{self.place(row)}: {self.name} has {shown}, {problem}")
@@ -31,7 +32,10 @@ class Cells:
 
 @dataclass(frozen=True)
 class Table:
+    """The columns that were read from a source."""
+
     source: str
+    """How messages call it."""
     names: list[str]
     """Every column of the source, read or not."""
     arrow: pa.Table
@@ -45,7 +49,8 @@ class Table:
 
     @property
     def place(self) -> Callable[[int], str]:
-        source = self.source
+        """A function that says where a row is in the source."""
+        source = self.source  # so that the function does not keep the table alive
         return self.lines or (lambda row: f"{source}, row {row + 1}")
 
     @cached_property
@@ -53,38 +58,44 @@ class Table:
         return [loose(name) for name in self.names]
 
     def find(self, name: str) -> str | None:
-        """The column that `name` means: itself, or the only one that differs by case and spacing alone."""
-        names, sought = (
-            (self.names, name) if name in self.names else (self._loose_names, loose(name))
-        )
-        if (count := names.count(sought)) > 1:
+        """Return the column called `name`, or the only one that differs by case and spacing."""
+        if name in self.names:
+            names = self.names
+            sought = name
+        else:
+            names = self._loose_names
+            sought = loose(name)
+        count = names.count(sought)
+        if count > 1:
             raise InputError(
                 f"{self.source} has {count} columns that {name!r} could mean. Rename all but one."
             )
         return self.names[names.index(sought)] if count else None
 
     def cells(self, name: str, path: str = "") -> Cells:
+        """Return a column in a plain type. `path` is the setting that asks for it, for errors."""
         found = self.find(name)
         if found is None:
             raise self.lacks(name, path)
         values = in_one_piece(self.arrow[found])
-        return Cells(
-            name,
-            plain(values),
-            self.source,
-            self.place,
-            values if pa.types.is_nested(values.type) else None,
-        )
+        nested = values if pa.types.is_nested(values.type) else None
+        return Cells(name, plain(values), self.source, self.place, nested)
 
     def lacks(self, name: str, path: str, others: list[str] | None = None) -> InputError:
-        remedy = nearest(name, [other for other in [*self.names, *(others or ())] if other != name])
-        if any(re.match(r"-?[\d.]+($|\W)", found) for found in self.names):
-            remedy = "Its first line looks like a row. If it has no header, list its names in `columns` (--columns)."
-        return InputError(
-            f"{path}{': ' if path else ''}{self.source} has no column {name!r}. {remedy}"
-        )
+        """Return the error for a missing column. It suggests one of its own or of `others`."""
+        if any(re.match(r"-?[\d.]+($|\W)", column) for column in self.names):
+            remedy = (
+                "Its first line looks like a row. "
+                "If it has no header, list its names in `columns` (--columns)."
+            )
+        else:
+            candidates = [*self.names, *(others or ())]
+            remedy = nearest(name, [other for other in candidates if other != name])
+        prefix = f"{path}: " if path else ""
+        return InputError(f"{prefix}{self.source} has no column {name!r}. {remedy}")
 
 
 @cache
 def loose(name: str) -> str:
+    """Return a name in the spelling that `User ID`, `user-id` and `user_id` share."""
     return re.sub(r"[\s_-]+", "_", name.strip().casefold())

@@ -27,17 +27,18 @@ NUMBER = r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?"
 
 
 def refuse_to_overwrite(out: PathLike | Url, inputs: Iterable[Any] = ()) -> None:
-    """`out` must be none of the files that the work reads, no folder that holds one, and no part of any run."""
+    """Refuse an `out` that is one of the `inputs`, a folder that holds one, or a part of a run."""
     path = place(out)
-    path = path.resolve() if isinstance(path, Path) else path
-    if any(
-        _is_within(file, path) for source in inputs for file in _files_read_for(as_source(source))
-    ):
-        raise InputError(f"{out} is, or holds, an input of this command. Choose another --out.")
+    if isinstance(path, Path):
+        path = path.resolve()
+    for source in inputs:
+        if any(_would_replace(path, file) for file in _files_read_for(as_source(source))):
+            raise InputError(f"{out} is, or holds, an input of this command. Choose another --out.")
     for part in (path, path.parent):
         if part.name.lower() in RUN_PARTS and (part.parent / "run.json").is_file():
             raise InputError(
-                f"{out} is a part of the run {part.parent}, which would break. Choose another --out."
+                f"{out} is a part of the run {part.parent}, which would break. "
+                "Choose another --out."
             )
 
 
@@ -49,37 +50,45 @@ def _files_read_for(source: Any) -> Sequence[Place]:
     return [source] if isinstance(source, Url) else []
 
 
-def _is_within(file: Place, out: Place) -> bool:
+def _would_replace(out: Place, file: Place) -> bool:
     if isinstance(file, Path) and isinstance(out, Path):
         return file.is_relative_to(out)
-    own, other = (f"{str(part).rstrip('/')}/" for part in (file, out))
-    is_part_of_input = (
-        fnmatch(other, f"{own}*") and out.is_file()
-    )  # which may be a folder or a glob
-    return own.startswith(other) or is_part_of_input
+    file_prefix = str(file).rstrip("/") + "/"
+    out_prefix = str(out).rstrip("/") + "/"
+    # An input at a URL has not been listed, so it may be a folder or a glob that takes in `out`.
+    is_part_of_input = fnmatch(out_prefix, f"{file_prefix}*") and out.is_file()
+    return file_prefix.startswith(out_prefix) or is_part_of_input
 
 
 def check_writable(out: PathLike, inputs: Iterable[Any] = ()) -> None:
-    """Before the work starts."""
+    """Refuse, before the work starts, an `out` that no table may be written to."""
     refuse_to_overwrite(out, inputs)
     require_suffix(out, ".csv", ".parquet")
 
 
 def require_suffix(out: PathLike, *suffixes: str) -> None:
+    """Refuse an `out` that is a folder, or ends in none of the `suffixes`."""
     path = place(out)
     if path.suffix.lower() not in suffixes or (isinstance(path, Path) and path.is_dir()):
         raise InputError(f"{out}: name a file that ends in {' or '.join(suffixes)}.")
 
 
 def write_table(frame: pd.DataFrame, out: PathLike) -> None:
+    """Write a frame as a CSV or Parquet file, according to the suffix of `out`."""
     write_frames(iter([frame]), out)
 
 
 def write_frames(frames: Iterator[pd.DataFrame], out: PathLike) -> None:
-    """One table, a part at a time. In a CSV file, a text that would run as a formula gets a leading apostrophe."""
+    """Write one table, a part at a time.
+
+    In a CSV file, a text that would run as a formula gets a leading apostrophe.
+    """
     check_writable(out)
     with atomic(place(out)) as draft:
-        (_write_parquet if draft.suffix.lower() == ".parquet" else _write_csv)(frames, draft)
+        if draft.suffix.lower() == ".parquet":
+            _write_parquet(frames, draft)
+        else:
+            _write_csv(frames, draft)
 
 
 def _write_parquet(frames: Iterator[pd.DataFrame], path: Path) -> None:
@@ -98,23 +107,22 @@ def _write_csv(frames: Iterator[pd.DataFrame], path: Path) -> None:
     with path.open("wb") as file:
         for frame in frames:
             if not file.tell():
-                frame.head(0).rename(columns=as_inert_text).to_csv(
-                    file, index=False, lineterminator="\n"
-                )
+                header = frame.head(0).rename(columns=as_inert_text)
+                header.to_csv(file, index=False, lineterminator="\n")
             texts = {
                 name: frame[name].map(as_inert_text)
                 for name in frame.select_dtypes(exclude="number")
             }
+            # Arrow is ten times as fast, but quotes every text, and gives a lone blank no line.
             if texts or frame.shape[1] < 2:
                 frame.assign(**texts).to_csv(file, header=False, index=False, lineterminator="\n")
-            else:  # Arrow is ten times as fast, but quotes every text, and gives a lone blank no line of its own
+            else:
                 arrow = pa.Table.from_pandas(frame, preserve_index=False)
                 arrow_csv.write_csv(arrow, file, arrow_csv.WriteOptions(include_header=False))
 
 
 def as_inert_text(cell: Any) -> Any:
-    """With a leading apostrophe if a spreadsheet would run it as a formula. A signed number is no formula."""
-    is_formula = (
-        isinstance(cell, str) and re.match(r"\s*[=+@-]", cell) and not re.fullmatch(NUMBER, cell)
-    )
-    return f"'{cell}" if is_formula else cell
+    """Return the cell, after an apostrophe if a spreadsheet would run it as a formula."""
+    if isinstance(cell, str) and re.match(r"\s*[=+@-]", cell) and not re.fullmatch(NUMBER, cell):
+        return f"'{cell}"
+    return cell
