@@ -165,7 +165,7 @@ def _reaches_beyond_row(node: Node) -> bool:
     function = node["function_name"].lower()
     if function.startswith(_REFUSED_PREFIXES) or function in _refused_functions():
         return True
-    arguments = node.get("children", node.get("arguments", ()))
+    arguments = node["children"] if "children" in node else node.get("arguments", ())
     return function == "age" and len(arguments) == 1  # which is the age as of today
 
 
