@@ -172,6 +172,18 @@ def bucket(environment, tmp_path_factory):
             server.kill()
 
 
+@pytest.fixture
+def closed_address(monkeypatch):
+    """A port that the test holds and that refuses connections. S3 requests would go there too."""
+    with socket.socket() as held:
+        held.bind(("127.0.0.1", 0))
+        address = f"127.0.0.1:{held.getsockname()[1]}"
+        monkeypatch.setenv("no_proxy", "127.0.0.1")
+        monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://{address}")
+        monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+        yield address
+
+
 @pytest.fixture(scope="module")
 def expected():
     return playhead.train(playhead.init(LOG, "y", join=[ITEMS])).results.validation["prediction"]
@@ -248,23 +260,19 @@ def test_a_wrong_password_is_named_and_not_shown(postgres, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "url",
+    "template",
     [
-        "postgresql://me:{}@127.0.0.1:1/shop#plays",
-        "postgresql://me:a#{}@127.0.0.1:1/shop#plays",
-        "postgresql://me:a/{}@127.0.0.1:1/shop#plays",
-        "postgresql://127.0.0.1:1/shop?user=me&password={}#plays",
-        "s3://key:{}@logs/plays.csv",
+        "postgresql://me:{password}@{address}/shop#plays",
+        "postgresql://me:a#{password}@{address}/shop#plays",
+        "postgresql://me:a/{password}@{address}/shop#plays",
+        "postgresql://{address}/shop?user=me&password={password}#plays",
+        "s3://key:{password}@logs/plays.csv",
     ],
 )
-def test_a_password_in_a_url_is_refused_without_being_shown(url, tmp_path):
-    (tmp_path / "c.yaml").write_text(
-        f"data: {{train: '{url.format(PASSWORD)}', target: y}}\nfeatures: []\n"
-    )
-    for command in (
-        ["init", url.format(PASSWORD), "--target", "y"],
-        ["train", tmp_path / "c.yaml"],
-    ):
+def test_a_password_in_a_url_is_refused_without_being_shown(template, closed_address, tmp_path):
+    url = template.format(password=PASSWORD, address=closed_address)
+    (tmp_path / "c.yaml").write_text(f"data: {{train: '{url}', target: y}}\nfeatures: []\n")
+    for command in (["init", url, "--target", "y"], ["train", tmp_path / "c.yaml"]):
         said = cli(*command, "--out", tmp_path / "out")
         assert (said.returncode, "in the environment" in said.stderr) == (2, True)
         assert PASSWORD not in said.stdout + said.stderr
@@ -336,13 +344,12 @@ def test_a_wrong_key_for_the_store_is_named_and_not_shown(bucket, tmp_path):
         tmp_path / "c.yaml",
         env=environment,
     )
-    assert (said.returncode, "credentials" in said.stderr, "wrong-guess" in said.stderr) == (
-        2,
-        True,
-        False,
-    )
+    assert said.returncode == 2
+    assert "credentials" in said.stderr
+    assert "wrong-guess" not in said.stderr
 
 
+@pytest.mark.usefixtures("closed_address")
 def test_a_url_that_pathlib_flattened_never_becomes_a_local_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     with pytest.raises(InputError, match="s3://logs/demo is a URL"):
