@@ -24,7 +24,7 @@ def kernel(function: F) -> F:
 
 
 def fast_kernel(function: F) -> F:
-    """A kernel whose sums may be reordered, so that they use vector instructions."""
+    """Compile a kernel whose sums may be reordered, so that they use vector instructions."""
     return _compile(function, fastmath={"reassoc", "contract", "nsz", "arcp"})
 
 
@@ -37,32 +37,41 @@ def _compile(function: F, **options: Any) -> F:
 
 @kernel
 def gather_into(values: Array, index: Array, out: Array) -> None:
+    """Write `values[index]` to `out`."""
     for i in range(len(index)):
         out[i] = values[index[i]]
 
 
 def gather(values: Array, index: Array) -> Array:
-    """`values[index]`, without numpy's copy of the index to 64 bits."""
+    """Return `values[index]`, without numpy's copy of the index to 64 bits."""
     out = np.empty(len(index), values.dtype)
     gather_into(values, index, out)
     return out
 
 
 def rows_where(mask: Array) -> Array:
+    """Return the numbers of the rows where the mask is true, as int32."""
     return np.flatnonzero(mask).astype(np.int32)
 
 
 def with_room(array: Array, size: int, fill: Any = 0) -> Array:
-    """The array or, if it has under `size` lines, a longer copy with room to spare."""
+    """Return the array if it has at least `size` rows, or else a copy with room to spare.
+
+    The new rows hold `fill`.
+    """
     if len(array) >= size:
         return array
-    longer = np.zeros((size + size // 4 + 64, *array.shape[1:]), array.dtype)
+    capacity = size + size // 4 + 64
+    longer = np.zeros((capacity, *array.shape[1:]), array.dtype)
     longer[: len(array)] = array
-    if np.any(fill):
+    if np.any(fill):  # zeros take no memory until they are written
         longer[len(array) :] = fill
     return longer
 
 
 def chance_of_differing(counts: Array) -> float:
-    """That two rows drawn at random have different values. `counts` says how many rows have each value."""
+    """Return the chance that two rows drawn at random have different values.
+
+    `counts` says how many rows have each value.
+    """
     return float(1 - np.square(counts / counts.sum()).sum())

@@ -1,6 +1,7 @@
 """Where a file is: on this machine, or at a URL that fsspec knows, such as an object store's.
 
-Remote files are read through a local copy and written through a local draft, so all other code sees paths alone.
+Remote files are read through a local copy and written through a local draft, so all other code
+sees paths alone.
 """
 
 import re
@@ -15,13 +16,18 @@ from playhead.base.errors import InputError
 
 PathLike = str | Path
 SCHEME = r"[a-z][a-z0-9+]+://"
-FLATTENED = r"(s3a?|gcs|gs|az|abfss?|adl|https?|postgres(ql)?):/(?!/)"
-"""What `pathlib` makes of a URL."""
+FLATTENED_SCHEME = r"(s3a?|gcs|gs|az|abfss?|adl|https?|postgres(ql)?):/(?!/)"
+"""The start of a URL that went through `pathlib`, which turns its `//` into `/`."""
 SECRETS = r"://[^/#@]*:[^#]*@|[?&][\w-]*(password|secret|token|signature|sig|key)="
+"""A `user:password@` before the host, or a query parameter that is named like a secret."""
+PASSWORD_WITH_HASH = rf"{SCHEME}[^/@]*:[^/@]*#[^/@\s]*@"
+"""A password with a `#` in it, which would otherwise pass for the start of the URL's fragment."""
 
 
 @dataclass(frozen=True)
 class Url:
+    """A remote file or folder, with the few methods of `Path` that Playhead needs."""
+
     text: str
 
     def __str__(self) -> str:
@@ -32,19 +38,25 @@ class Url:
 
     @property
     def name(self) -> str:
+        """The last part of the URL."""
         return PurePosixPath(self.text).name
 
     @property
     def suffix(self) -> str:
+        """The extension of the name, with its dot."""
         return PurePosixPath(self.text).suffix
 
     @property
     def parent(self) -> "Url":
+        """The URL of the folder that holds it."""
         return Url(self.text.rstrip("/").rpartition("/")[0])
 
     @contextmanager
     def opened(self) -> Iterator[tuple[Any, str]]:
-        """Its file system and its path there. Whatever goes wrong with them is reported under this URL."""
+        """Yield the URL's fsspec file system and its path there.
+
+        Whatever goes wrong in the block is raised as an InputError that names this URL.
+        """
         import fsspec
 
         try:
@@ -62,88 +74,108 @@ class Url:
             ) from None
 
     def exists(self) -> bool:
-        with self.opened() as (files, path):
-            return bool(files.exists(path))
+        """Return whether there is a file or a folder at the URL."""
+        with self.opened() as (file_system, path):
+            return bool(file_system.exists(path))
 
     def is_file(self) -> bool:
-        with self.opened() as (files, path):
-            return bool(files.isfile(path))
+        """Return whether there is a file at the URL."""
+        with self.opened() as (file_system, path):
+            return bool(file_system.isfile(path))
 
     def download(self, folder: Path) -> Path:
-        """A copy in `folder` of the file, of the files below it, or of those that match it as a glob."""
+        """Copy what the URL names into `folder`, and return the path of the copy.
+
+        That is a file, the files below a folder, or the files that match a glob.
+        """
         copy = folder / re.sub(r"[*?\[\]]", "_", self.name)
-        with self.opened() as (files, path):
-            if files.isfile(path):
-                files.get_file(path, str(copy))
+        with self.opened() as (file_system, path):
+            if file_system.isfile(path):
+                file_system.get_file(path, str(copy))
                 return copy
-            root = re.split(r"/[^/]*[*?\[]", path)[0].rstrip("/")
-            found = (
-                files.find(path)
-                if root == path.rstrip("/")
-                else filter(files.isfile, files.glob(path))
-            )
-            targets = {
-                name: copy / name.removeprefix(root).lstrip("/")
-                for name in found
-                if not name.endswith("/")
-            }
-            if not targets:
+            relative_names = _list_files(file_system, path)
+            if not relative_names:
                 raise InputError(f"{self}: no such file. Check the URL.")
-            for name, target in targets.items():
+            for name, relative_name in relative_names.items():
+                target = copy / relative_name
                 if not target.resolve().is_relative_to(copy.resolve()):
                     raise InputError(
                         f"{self}: the name {name!r} leads out of its folder. Rename it."
                     )
                 target.parent.mkdir(parents=True, exist_ok=True)
-                files.get_file(name, str(target))
+                file_system.get_file(name, str(target))
         return copy
 
     def upload(self, draft: Path) -> None:
-        """A file, or a folder. In a folder `run.json` goes last, so that a run is whole once it has one."""
-        with self.opened() as (files, path):
+        """Copy a local file or folder to the URL.
+
+        In a folder `run.json` goes last, so that a run is whole once it has one.
+        """
+        with self.opened() as (file_system, path):
             if draft.is_file():
-                files.put_file(str(draft), path)
-            for file in sorted(
-                filter(Path.is_file, draft.rglob("*")), key=lambda file: file.name == "run.json"
-            ):
-                files.put_file(
-                    str(file), f"{path.rstrip('/')}/{file.relative_to(draft).as_posix()}"
-                )
+                file_system.put_file(str(draft), path)
+            files = filter(Path.is_file, draft.rglob("*"))
+            for file in sorted(files, key=lambda file: file.name == "run.json"):
+                relative_name = file.relative_to(draft).as_posix()
+                file_system.put_file(str(file), f"{path.rstrip('/')}/{relative_name}")
+
+
+def _list_files(file_system: Any, path: str) -> dict[str, str]:
+    """Map each file of a remote folder or glob to its name below the last folder without a glob."""
+    root = re.split(r"/[^/]*[*?\[]", path)[0].rstrip("/")
+    is_glob = root != path.rstrip("/")
+    names = (
+        filter(file_system.isfile, file_system.glob(path)) if is_glob else file_system.find(path)
+    )
+    return {name: name.removeprefix(root).lstrip("/") for name in names if not name.endswith("/")}
 
 
 Place = Path | Url
 
 
 def place(given: PathLike | Url) -> Place:
-    """A URL with a password is refused without being shown, so that the password reaches no config, run or message."""
+    """Return the local path or the URL that a user's text stands for.
+
+    A URL with a password is refused without being shown, so that the password reaches no config,
+    run or message.
+    """
     if isinstance(given, Url):
         return given
     text = str(given)
-    if re.match(FLATTENED, text):
+    if re.match(FLATTENED_SCHEME, text):
         text = text.replace(":/", "://", 1)
     if not re.match(SCHEME, text):
         return Path(given).expanduser()
-    if re.search(SECRETS, text.partition("#")[0], re.IGNORECASE) or re.match(
-        rf"{SCHEME}[^/@]*:[^/@]*#[^/@\s]*@", text
-    ):
+    if _has_secret(text):
+        scheme = text.partition(":")[0]
         raise InputError(
-            f"a {text.partition(':')[0]} URL has a password or a key in it, which configs and runs would keep. "
-            "Take it out, and set it in the environment: PGPASSWORD, or AWS_SECRET_ACCESS_KEY and the like."
+            f"a {scheme} URL has a password or a key in it, which configs and runs would keep. "
+            "Take it out, and set it in the environment: PGPASSWORD, or AWS_SECRET_ACCESS_KEY and "
+            "the like."
         )
-    return Path(text.removeprefix("file://")) if text.startswith("file://") else Url(text)
+    if text.startswith("file://"):
+        return Path(text.removeprefix("file://"))
+    return Url(text)
+
+
+def _has_secret(url: str) -> bool:
+    without_fragment = url.partition("#")[0]
+    if re.search(SECRETS, without_fragment, re.IGNORECASE):
+        return True
+    return bool(re.match(PASSWORD_WITH_HASH, url))
 
 
 def local(given: PathLike, what: str) -> Path:
-    """For a command that works on this machine's disk alone."""
-    found = place(given)
-    if isinstance(found, Url):
-        raise InputError(f"{what} must be on this machine, and {found} is a URL.")
-    return found
+    """Return a path on this machine, and refuse a URL. `what` names the file in the error."""
+    location = place(given)
+    if isinstance(location, Url):
+        raise InputError(f"{what} must be on this machine, and {location} is a URL.")
+    return location
 
 
 @contextmanager
 def local_copy(source: Place) -> Iterator[Path]:
-    """The path itself, or a download that lasts as long as the block."""
+    """Yield a local path itself or, for a URL, a download that lasts as long as the block."""
     if isinstance(source, Path):
         yield source
         return

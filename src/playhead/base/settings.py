@@ -6,29 +6,49 @@ from importlib.metadata import entry_points
 from typing import Annotated, Any, Generic, TypeVar, cast
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError, model_validator
-from pydantic_core import PydanticCustomError
+from pydantic_core import ErrorDetails, PydanticCustomError
 
 from playhead.base.errors import InputError, nearest
 
 SECOND = 10**9
-UNITS = {"ns": 1, "us": 10**3, "ms": 10**6, "s": SECOND, "m": 60 * SECOND, "min": 60 * SECOND}
-UNITS |= {"h": 3600 * SECOND, "d": 86400 * SECOND, "w": 7 * 86400 * SECOND}
-UNIT_WORDS = {
-    word + plural: unit
-    for word, unit in [
-        ("millisecond", "ms"), ("sec", "s"), ("second", "s"), ("min", "m"), ("minute", "m"),
-        ("hr", "h"), ("hour", "h"), ("day", "d"), ("wk", "w"), ("week", "w"),
-    ]
-    for plural in ("", "s")
-}  # fmt: skip
+"""The length of a second in nanoseconds, which are the unit of all times."""
+UNITS = {
+    "ns": 1,
+    "us": 10**3,
+    "ms": 10**6,
+    "s": SECOND,
+    "m": 60 * SECOND,
+    "min": 60 * SECOND,
+    "h": 3600 * SECOND,
+    "d": 86400 * SECOND,
+    "w": 7 * 86400 * SECOND,
+}
+"""The length of each unit of time in nanoseconds."""
+SINGULAR_UNIT_WORDS = {
+    "millisecond": "ms",
+    "sec": "s",
+    "second": "s",
+    "min": "m",
+    "minute": "m",
+    "hr": "h",
+    "hour": "h",
+    "day": "d",
+    "wk": "w",
+    "week": "w",
+}
+UNIT_WORDS = SINGULAR_UNIT_WORDS | {f"{word}s": unit for word, unit in SINGULAR_UNIT_WORDS.items()}
+NUMBER_AND_UNIT = r"(\d+\.?\d*)\s*([A-Za-z]+)\s*"
+LONGEST_DURATION = 100 * 365 * UNITS["d"]
 
 
 def wrong(key: str, message: str) -> PydanticCustomError:
-    """An error, raised while settings are checked, about one of their keys."""
+    """Return the error for a validator to raise about one key of its settings."""
     return PydanticCustomError("setting", "{message}", {"key": key, "message": message})
 
 
 class Settings(BaseModel):
+    """The base of every section of a config. It is immutable, and refuses unknown keys."""
+
     model_config = ConfigDict(
         extra="forbid",
         frozen=True,
@@ -40,7 +60,9 @@ class Settings(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _refuse_unknown_keys(cls, given: Any) -> Any:
-        for key in given if isinstance(given, dict) else ():
+        if not isinstance(given, dict):
+            return given
+        for key in given:
             if key not in cls.model_fields:
                 raise wrong(str(key), f"unknown setting. {nearest(str(key), cls.model_fields)}")
         return given
@@ -51,45 +73,61 @@ T = TypeVar("T", bound=Settings)
 
 
 def parse(settings: type[S], given: Any) -> S:
-    """Check `given`, with every mistake reported under its path, such as `features[2].alpha`."""
+    """Return `given` as checked settings of this class.
+
+    InputError reports every mistake under its path, such as `features[2].alpha`.
+    """
     try:
         return settings.model_validate(given)
     except ValidationError as error:
-        lines = []
-        for mistake in error.errors():
-            steps = [*mistake["loc"], mistake.get("ctx", {}).get("key", "")]
-            path = "".join(
-                f"[{step}]" if isinstance(step, int) else f".{step}" for step in steps
-            ).strip(".")
-            message = re.sub("^(Value error, |Input )", "", mistake["msg"]).replace(
-                "Field required", "is required"
-            )
-            lines.append(f"{path}: {message}" if path else message)
-        raise InputError("\n".join(lines)) from None
+        raise InputError("\n".join(map(_describe_mistake, error.errors()))) from None
+
+
+def _describe_mistake(mistake: ErrorDetails) -> str:
+    key = mistake.get("ctx", {}).get("key", "")  # as `wrong` sets it
+    steps = [
+        f"[{step}]" if isinstance(step, int) else f".{step}" for step in (*mistake["loc"], key)
+    ]
+    path = "".join(steps).strip(".")
+    message = re.sub("^(Value error, |Input )", "", mistake["msg"])
+    message = message.replace("Field required", "is required")
+    return f"{path}: {message}" if path else message
 
 
 class Registry(Generic[S]):
-    """The classes that a `kind` can name. Other packages add theirs through the entry points `playhead.<what>s`."""
+    """The classes of settings that a config's `kind` can name.
+
+    `what` says what they are, such as "generator". Other packages add their classes through the
+    entry points `playhead.<what>s`.
+    """
 
     def __init__(self, what: str) -> None:
         self.what = what
         self.kinds: dict[str, type[S]] = {}
 
     def __iter__(self) -> Iterator[str]:
+        """Iterate over the kinds, after loading those of other packages."""
         for entry in entry_points(group=f"playhead.{self.what}s"):
             self.kinds.setdefault(entry.name, entry.load())
         return iter(self.kinds)
 
     def register(self, cls: type[T]) -> type[T]:
-        self.kinds[cls.model_fields["kind"].default] = cast("type[S]", cls)
+        """Add a class under the default of its `kind` field. Use this as a class decorator."""
+        kind = cls.model_fields["kind"].default
+        self.kinds[kind] = cast("type[S]", cls)
         return cls
 
     def build(self, given: Any) -> Any:
-        """The settings that `{kind: ..., ...}`, or a bare kind, stands for."""
-        given = {"kind": given} if isinstance(given, str) else given
+        """Return the settings that `{kind: ..., ...}`, or a bare kind, stands for.
+
+        Anything else, such as settings that are built already, is returned as it is.
+        """
+        if isinstance(given, str):
+            given = {"kind": given}
         if not isinstance(given, dict):
             return given
         kind = str(given.get("kind", ""))
+        # The second test loads other packages, which the first spares for a kind that is known.
         if kind not in self.kinds and kind not in self:
             problem = f"unknown {self.what} {kind!r}." if kind else "is required."
             raise wrong("kind", f"{problem} {nearest(kind, self)}")
@@ -97,48 +135,57 @@ class Registry(Generic[S]):
 
 
 def nanoseconds(duration: str) -> int:
-    """The length of `90s`, `30m`, `1.5h`, `7D`, `2 weeks` or `1h 30m`."""
-    part = r"(\d+\.?\d*)\s*([A-Za-z]+)\s*"
-    parts = re.findall(part, duration) if re.fullmatch(f"({part})+", duration.strip()) else []
-    units = [
-        UNIT_WORDS.get(word.lower(), word.lower()) for _, word in parts if word != "M"
-    ]  # which may be months
-    if not parts or len(units) < len(parts) or not UNITS.keys() >= set(units):
-        raise ValueError(
-            f"{duration!r} is not a length of time. Write a number and a unit, like 90s, 30m, 1h or 5d. "
-            "Months and years differ in length, so write them in days."
-        )
-    length = sum(
-        round(float(number) * UNITS[unit]) for (number, _), unit in zip(parts, units, strict=True)
-    )
-    if not 0 < length <= 36500 * UNITS["d"]:
+    """Return the nanoseconds in a duration such as `90s`, `1.5h`, `7D`, `2 weeks` or `1h 30m`."""
+    if not re.fullmatch(f"({NUMBER_AND_UNIT})+", duration.strip()):
+        raise _not_a_duration(duration)
+    parts = [(number, _unit_of(word)) for number, word in re.findall(NUMBER_AND_UNIT, duration)]
+    if any(unit not in UNITS for _, unit in parts):
+        raise _not_a_duration(duration)
+    length = sum(round(float(number) * UNITS[unit]) for number, unit in parts)
+    if not 0 < length <= LONGEST_DURATION:
         raise ValueError("must be more than zero, and at most 100 years.")
     return length
 
 
+def _unit_of(word: str) -> str:
+    if word == "M":  # it may mean months, so it must not become minutes
+        return word
+    return UNIT_WORDS.get(word.lower(), word.lower())
+
+
+def _not_a_duration(text: str) -> ValueError:
+    return ValueError(
+        f"{text!r} is not a length of time. Write a number and a unit, like 90s, 30m, 1h or 5d. "
+        "Months and years differ in length, so write them in days."
+    )
+
+
 def seconds(duration: str) -> float:
+    """Return the seconds in a duration, which is written as for `nanoseconds`."""
     return nanoseconds(duration) / SECOND
 
 
-def _duration(given: Any) -> str:
+def _check_duration(given: Any) -> str:
     nanoseconds(str(given))
     return str(given)
 
 
-def _extent(given: Any) -> int | str:
-    if type(given) is not int:
-        return _duration(given)
+def _check_extent(given: Any) -> int | str:
+    if type(given) is not int:  # `isinstance` would let a bool pass
+        return _check_duration(given)
     if given < 1:
         raise ValueError("must be at least 1 row.")
     return given
 
 
 def as_list(given: Any) -> Any:
+    """Return a list or a tuple as it is, and anything else as a list of one."""
     return given if isinstance(given, list | tuple) else [given]
 
 
-Duration = Annotated[str, BeforeValidator(_duration)]
-Extent = Annotated[int | str, BeforeValidator(_extent)]
+Duration = Annotated[str, BeforeValidator(_check_duration)]
+"""A length of time, such as `90s` or `7d`."""
+Extent = Annotated[int | str, BeforeValidator(_check_extent)]
 """A number of rows, or a duration."""
 Names = Annotated[tuple[str, ...], BeforeValidator(as_list)]
 """One name, or a list of them."""

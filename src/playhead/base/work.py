@@ -28,15 +28,20 @@ CONTAINER_LIMITS = [
     Path("/sys/fs/cgroup/memory.max"),
     Path("/sys/fs/cgroup/memory/memory.limit_in_bytes"),
 ]
+"""Where cgroups, of version 2 and of version 1, keep a container's limit on memory."""
+ALWAYS_FITS_BYTES = 2**28
+"""Every machine has this much memory, so a smaller need is not checked."""
 HERE = -1
-"""As a limit: the calling thread alone, with no pool or progress bar, for work that takes milliseconds."""
-
+"""A thread limit for work that takes milliseconds: the calling thread, with no pool or bar."""
 
 _has_forked_openmp = False
 
 
 def _after_fork() -> None:
-    """The boosters' OpenMP threads do not survive a fork, and a child that asks for them waits for ever."""
+    """Limit a forked child to one thread if its parent had loaded a booster.
+
+    The boosters' OpenMP threads do not survive a fork, and a child that asks for them hangs.
+    """
     global _has_forked_openmp
     if not {"xgboost", "lightgbm"}.isdisjoint(sys.modules):
         _has_forked_openmp = True
@@ -47,16 +52,19 @@ if hasattr(os, "register_at_fork"):
 
 
 def threads() -> int:
-    """How many threads a step may use: the config's `threads`, or every core open to this process."""
-    if _has_forked_openmp:
+    """Return how many threads a step may use: the limit, or every core open to this process."""
+    limit = _limit.get()
+    if _has_forked_openmp or limit == HERE:
         return 1
-    return abs(_limit.get() or 0) or (
-        len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    )
+    if limit:
+        return limit
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
 
 
 @contextmanager
-def _setting(variable: ContextVar[T], value: T) -> Iterator[None]:
+def _temporarily(variable: ContextVar[T], value: T) -> Iterator[None]:
     token = variable.set(value)
     try:
         yield
@@ -65,22 +73,30 @@ def _setting(variable: ContextVar[T], value: T) -> Iterator[None]:
 
 
 def thread_limit(limit: int | None) -> AbstractContextManager[None]:
-    """Within the calling thread's own work, which is HERE, a config's limit changes nothing."""
-    return _setting(_limit, HERE if _limit.get() == HERE else limit)
+    """Limit the threads of a block, as a config's `threads` does. None allows every core.
+
+    Inside a block whose limit is HERE, a new limit changes nothing.
+    """
+    if _limit.get() == HERE:
+        limit = HERE
+    return _temporarily(_limit, limit)
 
 
 class OutOfTime(Exception):
-    pass
+    """Work went on past the deadline that `until` set."""
 
 
 def until(deadline: float) -> AbstractContextManager[None]:
-    """Work that makes progress after this `time.monotonic()` raises OutOfTime."""
-    return _setting(_deadline, deadline)
+    """Set a deadline for a block, in `time.monotonic()`. Progress after it raises OutOfTime."""
+    return _temporarily(_deadline, deadline)
 
 
 @contextmanager
 def progress(label: str, total: int | None) -> Iterator[Callable[[], None]]:
-    """A function to call after each step. On a terminal, a bar appears once the work has taken a second."""
+    """Yield a function to call after each of `total` steps.
+
+    On a terminal, a bar with the `label` appears once the work has taken a second.
+    """
     deadline = _deadline.get()
     with tqdm(desc=label, total=total, delay=1, leave=False, disable=None) as bar:
 
@@ -93,10 +109,11 @@ def progress(label: str, total: int | None) -> Iterator[Callable[[], None]]:
 
 
 def in_parallel(function: Callable[[T], R], items: Iterable[T], label: str = "") -> list[R]:
-    """`map` on the thread pool."""
+    """Return the function's result for each item, in order, computed on a pool of threads."""
     if _limit.get() == HERE:
         return [function(item) for item in items]
     items = list(items)
+    # A new thread does not inherit context variables, so each is given the limit.
     pool = ThreadPoolExecutor(threads(), initializer=_limit.set, initargs=(threads(),))
     try:
         with progress(label, len(items)) as step:
@@ -110,13 +127,14 @@ def in_parallel(function: Callable[[T], R], items: Iterable[T], label: str = "")
 
 
 class Memo:
-    """Values that several threads want and one should compute."""
+    """A cache of values that several threads want and only one should compute."""
 
     def __init__(self) -> None:
         self._locks: dict[Hashable, threading.Lock] = {}
         self._values: dict[Hashable, Any] = {}
 
     def __call__(self, name: Hashable, compute: Callable[[], T]) -> T:
+        """Return the value of this name, and compute it if no thread has done so yet."""
         with self._locks.setdefault(name, threading.Lock()):
             if name not in self._values:
                 self._values[name] = compute()
@@ -124,7 +142,7 @@ class Memo:
 
 
 class Stopwatch:
-    """Announces the stages of a pipeline, and keeps their seconds."""
+    """Logs the stages of a pipeline, and keeps their seconds. `quiet` logs at the debug level."""
 
     def __init__(self, quiet: bool = False) -> None:
         self.seconds: dict[str, float] = {}
@@ -132,21 +150,31 @@ class Stopwatch:
 
     @contextmanager
     def __call__(self, stage: str) -> Iterator[None]:
+        """Log the start of a stage, and add the time that the block takes to its seconds."""
         logger.log(logging.DEBUG if self.quiet else logging.INFO, "%s ...", stage)
         start = time.perf_counter()
         yield
-        self.seconds[stage] = round(self.seconds.get(stage, 0) + time.perf_counter() - start, 3)
+        elapsed = time.perf_counter() - start
+        self.seconds[stage] = round(self.seconds.get(stage, 0) + elapsed, 3)
 
 
 def require_memory(size: float, what: str, remedy: str) -> None:
-    """Refuse at once what the machine could never hold."""
-    if size > 2**28 and size > (total := _memory_limit()):
+    """Raise InputError if the machine could never hold `size` bytes.
+
+    The message starts with `what` needs them, in the plural, and ends with the `remedy`.
+    """
+    if size <= ALWAYS_FITS_BYTES:
+        return
+    limit = _memory_limit()
+    if size > limit:
         raise InputError(
-            f"{what} need {size / 2**30:,.1f} GiB, and this machine has {total / 2**30:.1f}. {remedy}"
+            f"{what} need {size / 2**30:,.1f} GiB, and this machine has {limit / 2**30:.1f}. "
+            f"{remedy}"
         )
 
 
 def _memory_limit() -> int:
-    """In a container, the host's memory is not ours."""
+    """Return the bytes that this process may use. In a container, that is less than the host's."""
     texts = [file.read_text().strip() for file in CONTAINER_LIMITS if file.is_file()]
-    return min([psutil.virtual_memory().total, *(int(text) for text in texts if text.isdecimal())])
+    container_limits = [int(text) for text in texts if text.isdecimal()]  # "max" means no limit
+    return min([psutil.virtual_memory().total, *container_limits])
