@@ -1,4 +1,4 @@
-"""In a log without times: which rows of a user are copies of one row, and which are separate events.
+"""Which rows of a user are copies of one row, and which are separate events, without times.
 
 Both functions give each row a number, which its copies share. Neither looks at a label.
 """
@@ -15,32 +15,44 @@ MOST_COPIES = 3
 
 
 def numbers_within_pair(users: Array, items: Array, contents_of: Callable[[Array], Array]) -> Array:
-    """0 for all the rows of a user and an item, unless the user comes back to items. Their contents then decide."""
+    """Number the separate events of each pair of a user and an item.
+
+    All the rows of a pair are copies, with the number 0, unless the user comes back to items. Their
+    contents then decide, as in `numbers_within`. `contents_of` returns those of the given rows.
+    """
     order = sort_rows(users, items)
-    starts_pair = (np.diff(users[order], prepend=-1) != 0) | (
-        np.diff(items[order], prepend=-1) != 0
-    )
-    comes_back = np.bincount(users) > MOST_COPIES * np.bincount(users[order], starts_pair)
-    places = rows_where(comes_back[users[order]])
+    sorted_users = users[order]
+    starts_pair = _starts_run(sorted_users) | _starts_run(items[order])
+    rows_per_user = np.bincount(users)
+    items_per_user = np.bincount(sorted_users, starts_pair)
+    comes_back = rows_per_user > MOST_COPIES * items_per_user
+    places = rows_where(comes_back[sorted_users])
     numbers = np.zeros(len(users), np.uint64)
     if len(places):
         rows = order[places]
-        numbers[rows] = numbers_within(np.cumsum(starts_pair[places]), contents_of(rows))
+        pairs = np.cumsum(starts_pair[places])
+        numbers[rows] = numbers_within(pairs, contents_of(rows))
     return numbers
 
 
 def numbers_within(groups: Array, contents: Array) -> Array:
-    """Numbers each group's rows from 0. Rows with equal contents share a number, as copies.
+    """Number each group's rows from 0. Rows with equal contents share a number, as copies.
 
-    Where over half of a group's rows repeat another, the columns say too little to identify a row. Each row of such a
-    group gets its own number.
+    Where over half of a group's rows repeat another, the columns say too little to identify a row.
+    Each row of such a group gets its own number.
     """
     order = sort_rows(groups, contents)
     groups = groups[order]
-    starts_group = np.diff(groups, prepend=-1) != 0
-    starts_content = starts_group | (contents[order] != np.roll(contents[order], 1))
-    has_distinct_rows = 2 * np.bincount(groups, starts_content) >= np.bincount(groups)
-    counts = np.cumsum(starts_content | ~has_distinct_rows[groups])
+    contents = contents[order]
+    starts_group = _starts_run(groups)
+    starts_content = starts_group | (contents != np.roll(contents, 1))
+    is_mostly_repeats = 2 * np.bincount(groups, starts_content) < np.bincount(groups)
+    events_so_far = np.cumsum(starts_content | is_mostly_repeats[groups])
+    events_at_group_start = np.maximum.accumulate(np.where(starts_group, events_so_far, 0))
     numbers = np.empty(len(order), np.uint64)
-    numbers[order] = counts - np.maximum.accumulate(np.where(starts_group, counts, 0))
+    numbers[order] = events_so_far - events_at_group_start
     return numbers
+
+
+def _starts_run(codes: Array) -> Array:
+    return np.diff(codes, prepend=-1) != 0
