@@ -1,4 +1,8 @@
-"""A look at a user's files: which column plays which role, which are known beforehand, and how side tables join."""
+"""A look at a user's files, before there is a config for them.
+
+It finds which column plays which role, which columns are known before the event, and how side
+tables join the log.
+"""
 
 from collections.abc import Sequence
 from typing import Any
@@ -8,58 +12,72 @@ from playhead.auto.survey.findings import Choices, Described, Survey
 from playhead.base.errors import InputError
 from playhead.data.settings import FRAME, Data, TextFile
 from playhead.data.sources import read_table
+from playhead.data.tables import Table
 
 __all__ = ["Choices", "Described", "Survey", "survey", "survey_of"]
 
 
 def survey(train: Any, test: Any, sides: Sequence[Any], choices: Choices, form: TextFile) -> Survey:
-    """Find whatever the user has not chosen. Where no choice is safe, ask by raising InputError."""
-    found = Survey(read_table(train, form=form), None, choices)
-    if not len(found.train):
-        raise InputError(f"{found.train.source} has a header but no rows: it is empty.")
-    if (
-        test is not None
-    ):  # without a header it may lack the target and the outcomes, as `Data` knows
-        roles_given = {"train": FRAME, "target": choices.target, "outcomes": choices.outcomes}
-        found.test = read_table(test, form=Data(**dict(form), **roles_given))
-    roles.take_given(found)
-    roles.find_positive(found)
-    roles.find_test_id(found)
-    roles.find_user(found)
-    roles.find_item(found)
-    timing.find_time(found)
-    roles.find_event_id(found)
-    known.sort_own_columns(found)
+    """Find whatever the user has not chosen. Where no choice is safe, ask by raising InputError.
+
+    `train`, `test` and `sides` are the sources of the log, of the test file, if any, and of the
+    side tables. `form` says how the first two are written.
+    """
+    findings = Survey(read_table(train, form=form), test=None, choices=choices)
+    if not len(findings.train):
+        raise InputError(f"{findings.train.source} has a header but no rows: it is empty.")
+    if test is not None:
+        findings.test = _read_test(test, choices, form)
+
+    # Each step chooses among the columns that the steps before it have left without a role.
+    roles.take_given(findings)
+    roles.find_positive(findings)
+    roles.find_test_id(findings)
+    roles.find_user(findings)
+    roles.find_item(findings)
+    timing.find_time(findings)
+    roles.find_event_id(findings)
+
+    known.classify_log_columns(findings)
     tables = [
         read_table(source, what=f"the frame of join {number}")
         for number, source in enumerate(sides)
     ]
-    joins.add_side_tables(found, sides, tables)
-    known.finish(found)
-    return found
+    joins.add_side_tables(findings, sides, tables)
+    known.check_named_columns(findings)
+    known.assign_outcomes(findings)
+    return findings
+
+
+def _read_test(source: Any, choices: Choices, form: TextFile) -> Table:
+    # Without a header, the file may lack the target and the outcomes. `Data` allows for that.
+    data = Data(**dict(form), train=FRAME, target=choices.target, outcomes=choices.outcomes)
+    return read_table(source, form=data)
 
 
 def survey_of(data: Data, used: set[str]) -> Survey:
-    """For a config, whose roles, outcomes and joins stand. The columns that it has `used` as features are known."""
+    """Survey the files of a config, whose roles, outcomes and joins stand as they are.
+
+    The columns that it has `used` as features count as known.
+    """
     train = read_table(data.train, form=data)
     test = None if data.test is None else read_table(data.test, form=data)
-    user = data.user if data.has_users else ()
     choices = Choices(
-        data.target,
-        user,
-        data.item,
-        data.time,
+        target=data.target,
+        user=data.user if data.has_users else (),
+        item=data.item,
+        time=data.time,
         positive=data.positive,
         known=used,
         outcomes=data.outcomes,
         decimal=data.decimal,
     )
-    found = Survey(train, test, choices)
-    roles.take_given(found)
-    found.roles |= {
-        role: name for role in ("id", "weight", "task") if (name := getattr(data, role))
-    }
-    known.sort_own_columns(found)
+    findings = Survey(train, test, choices)
+    roles.take_given(findings)
+    for role in ("id", "weight", "task"):
+        if value := getattr(data, role):
+            findings.roles[role] = value
+    known.classify_log_columns(findings)
     tables = [read_table(join.file, form=join) for join in data.joins]
-    joins.add_side_tables(found, data.joins, tables)
-    return found
+    joins.add_side_tables(findings, data.joins, tables)
+    return findings

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,12 +17,13 @@ from playhead.data.settings import Join
 from playhead.data.tables import Table, loose
 
 ALL = "all"
-"""As a known column, it stands for every column."""
+"""Among the known columns, this name stands for every column."""
+COLUMN_ROLES = ("target", "user", "item", "time", "id", "weight")
 
 
 @dataclass(frozen=True)
 class Choices:
-    """The flags of `init`."""
+    """What the user has chosen with the flags of `init`."""
 
     target: str
     user: Sequence[str] = ()
@@ -36,68 +37,92 @@ class Choices:
     decimal: str | None = None
 
     def calls_known(self, name: str) -> bool:
-        """By its name, and not just as one of all."""
+        """Return whether `--known` names this column itself, and not just as one of all."""
         return is_among(name, self.known)
 
+    def trusts(self, name: str) -> bool:
+        """Return whether `--known` covers this column, by its name or as one of all."""
+        return self.calls_known(name) or ALL in self.known
+
     def calls_outcome(self, name: str) -> bool:
+        """Return whether `--outcome` names this column."""
         return is_among(name, self.outcomes)
+
+    @property
+    def clock_needs_no_times(self) -> bool:
+        """Whether `--clock` says that the log can do without times."""
+        return self.clock in ("order", "folds")
 
 
 @dataclass(frozen=True)
 class Described:
-    """A column that can feed features."""
+    """A column that can feed features, and what it describes."""
 
     profile: Profile
-    """With a code for each row of the log."""
+    """It has a code for each row of the log, even if the column is in a side table."""
     about: frozenset[str]
     """Of `user` and `item`, those that it describes. Neither, if it describes the event."""
     table: str = ""
+    """The name of its side table, if it has one."""
 
     @property
     def name(self) -> str:
+        """The column's name, as a config would write it."""
         return self.profile.name
+
+
+class ExplainedJoin(NamedTuple):
+    """A join, and the comment that goes with it in the config."""
+
+    join: Join
+    reason: str
 
 
 @dataclass
 class Survey:
+    """A user's tables and what has been found in them so far. Each step of a survey adds to it."""
+
     train: Table
     test: Table | None
     choices: Choices
     roles: dict[str, Any] = field(default_factory=dict)
-    """The `data` section, without its files."""
+    """The config's `data` section, without its files."""
     reasons: dict[str, str] = field(default_factory=dict)
-    """For the roles that were found, not given."""
+    """The reason for each role that was found, and not given."""
     formats: dict[str, str] = field(default_factory=dict)
-    joins: list[tuple[Join, str]] = field(default_factory=list)
-    """Each with the reason for it."""
+    """The config's `data.formats`."""
+    joins: list[ExplainedJoin] = field(default_factory=list)
     side_tables: list[Table] = field(default_factory=list)
     columns: list[Described] = field(default_factory=list)
-    """Those that are known beforehand."""
+    """The columns that are known before the event."""
     held_back: dict[str, str] = field(default_factory=dict)
     """The outcomes, each with the reason."""
     outcomes: list[Profile] = field(default_factory=list)
-    """Those of them whose history can be features."""
+    """The outcomes whose history can feed features."""
     left_out: dict[str, str] = field(default_factory=dict)
     """The columns that are of no use, each with the reason."""
     times: Array | None = None
-    """In nanoseconds."""
+    """Each row's time, in nanoseconds."""
 
     @cached_property
     def profiles(self) -> dict[str, Profile]:
+        """The profiles of the log's own columns, by name."""
         return profiles_of(self.train, self.choices.decimal)
 
     @cached_property
     def user_codes(self) -> Array:
+        """Each row's user. In a log without users, all rows have the same."""
         names = self.roles.get("user", [])
         if not names:
             return np.zeros(len(self.train), np.int32)
         if len(names) == 1:
             return self.profiles[names[0]].codes
-        return spell_rows([self.train.cells(name).values for name in names])[0]
+        codes, _ = spell_rows([self.train.cells(name).values for name in names])
+        return codes
 
     @property
     def owners(self) -> dict[str, Array]:
-        """The codes of the user and, if there is one, of the item."""
+        """The codes of what can own an attribute, by role: the user, and the item if any."""
         owners = {"user": self.user_codes}
         if "item" in self.roles:
             owners["item"] = self.profiles[self.roles["item"]].codes
@@ -105,10 +130,12 @@ class Survey:
 
     @cached_property
     def labels(self) -> Array:
+        """Each row's label as a number, or NaN."""
         return to_labels(self.train.cells(self.roles["target"]), self.classes, self.choices.decimal)
 
     @cached_property
     def classes(self) -> list[str] | None:
+        """The target's two classes, or None for a regression."""
         target = self.train.cells(self.roles["target"])
         return find_classes(
             target, self.roles.get("task"), self.roles.get("positive"), self.choices.decimal
@@ -116,7 +143,10 @@ class Survey:
 
     @cached_property
     def has_unlabelled_test(self) -> bool:
-        """Only such a file shows which columns are there when a prediction is needed."""
+        """Whether there are test rows without labels.
+
+        Only those show which columns are there when a prediction is needed.
+        """
         if self.test is None or not len(self.test):
             return False
         name = self.test.find(self.roles["target"])
@@ -125,46 +155,53 @@ class Survey:
     @property
     def free(self) -> list[Profile]:
         """The log's columns that have no role yet."""
-        roles = ("target", "user", "item", "time", "id", "weight")
-        taken = {name for role in roles for name in as_list(self.roles.get(role, ()))}
+        taken = {name for role in COLUMN_ROLES for name in as_list(self.roles.get(role, ()))}
         return [profile for name, profile in self.profiles.items() if name not in taken]
 
     def assign(self, role: str, value: Any, reason: str) -> None:
+        """Record a role that was found, with the reason to show for it."""
         self.roles[role] = value
         self.reasons[role] = reason
 
     def in_test(self, name: str) -> bool:
-        """Whether an unlabelled test file has values in this column."""
+        """Return whether an unlabelled test file has values in this column."""
         if self.test is None or not self.has_unlabelled_test:
             return False
-        own = self.test.find(name)
-        return own is not None and is_filled(self.test, own)
+        test_name = self.test.find(name)
+        return test_name is not None and is_filled(self.test, test_name)
+
+    def test_lacks(self, name: str) -> bool:
+        """Return whether there is a test file, and it has no such column."""
+        return self.test is not None and self.test.find(name) is None
 
     def in_order(self) -> Array:
-        """The rows by time or, without any, as they are."""
-        return (
-            np.arange(len(self.train))
-            if self.times is None
-            else np.argsort(self.times, kind="stable")
-        )
+        """Return the numbers of the rows in the order of time or, without times, of the file."""
+        if self.times is None:
+            return np.arange(len(self.train))
+        return np.argsort(self.times, kind="stable")
 
 
 def profiles_of(table: Table, decimal: str | None) -> dict[str, Profile]:
-    """Of the columns that have a name, and few enough different texts to be of any use."""
+    """Profile the columns that have a name, and few enough different texts to be of any use."""
 
-    def profile(name: str) -> Profile | None:
+    def profile_column(name: str) -> Profile | None:
         try:
             return Profile.of(table.cells(name), decimal)
         except TooMuchText:
             return None
 
-    return {
-        found.name: found
-        for found in in_parallel(profile, filter(None, table.arrow.column_names))
-        if found
-    }
+    names = [name for name in table.arrow.column_names if name]
+    profiles = in_parallel(profile_column, names)
+    return {profile.name: profile for profile in profiles if profile is not None}
 
 
 def is_among(name: str, names: Collection[str]) -> bool:
-    """A side table's `users.age` answers to that, and `age` to either."""
-    return any(loose(name) in (loose(other), loose(other.partition(".")[2])) for other in names)
+    """Return whether one of the `names` means this column, whatever the case and the spacing.
+
+    A name with its side table, such as `users.age`, also means a column that is called just `age`.
+    """
+    for other in names:
+        _, _, without_table = other.partition(".")
+        if loose(name) in (loose(other), loose(without_table)):
+            return True
+    return False

@@ -1,6 +1,10 @@
-"""Which columns are known before the event. A column is an outcome until something shows otherwise."""
+"""Which columns are known before the event.
+
+A column counts as an outcome until something shows otherwise.
+"""
 
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,300 +18,366 @@ from playhead.base.sorting import sort_rows
 from playhead.data.numbers import to_numbers
 from playhead.data.tables import Table
 
+# The reasons for holding columns back. Each completes the words "Held back, since".
 NAMED = "--outcome names them"
 NOT_IN_TEST = "the test file lacks them"
 NOT_SHOWN = "nothing shows that they are known before the event"
-HINDSIGHT = "they follow later rows more closely than a real attribute could, as a total over the whole period does"
+HINDSIGHT = (
+    "they follow later rows more closely than a real attribute could, as a total over the whole "
+    "period does"
+)
 LATER_DATE = "their dates lie after the event"
 BY_OUTCOME = "their table is joined on an outcome"
 
+# The reasons for leaving columns out.
+ROW_NUMBERS = "they number the rows"
+ONE_VALUE = "they have one value"
+UNREADABLE_DATES = "their dates need a pattern in data.formats"
+UNIQUE_VALUES = "nearly every row has its own value"
+
 DAY = 86_400
+"""The length of a day in seconds."""
 MOST_CATEGORIES = 50
-MOST_MEASURES = 4
-DISAGREEMENTS = 7
-"""A column is constant within a key only if chance would have made so many of the key's repeated rows disagree."""
+MOST_TOTALLED_OUTCOMES = 3
+"""A column is compared with the totals of the labels, and of at most so many outcomes."""
+FEWEST_DISAGREEMENTS = 7
+"""A column is constant within a key only if chance would have made so many rows disagree."""
+STANDARD_ERRORS = 3.5
+"""Rows whose mean label is further than this from that of all rows differ not just by chance."""
 
 
-def sort_own_columns(found: Survey) -> None:
-    """Each of the log's free columns is known, held back or left out."""
-    judge = Hindsight(found)
-    for profile in found.free:
-        if profile.is_row_number and not found.choices.calls_known(profile.name):
-            found.left_out[profile.name] = "they number the rows"
+def classify_log_columns(survey: Survey) -> None:
+    """Record each of the log's columns without a role as known, held back or left out."""
+    tests = HindsightTests(survey)
+    for profile in survey.free:
+        if profile.is_row_number and not survey.choices.calls_known(profile.name):
+            survey.left_out[profile.name] = ROW_NUMBERS
             continue
-        about = _about(found, profile)
-        reason = _why_held_back(found, judge, profile, about)
-        if reason is None:
-            require_readable(found, found.train, profile)
-            describe(found, profile, about)
+        owner = _owner_of(survey, profile)
+        reason = _why_held_back(survey, tests, profile, owner)
+        if reason is not None:
+            _hold_back(survey, tests, profile, reason)
             continue
-        found.held_back[profile.name] = reason
-        if reason in (NAMED, NOT_IN_TEST, NOT_SHOWN) and _has_history(profile):
-            if reason != NAMED:
-                require_readable(found, found.train, profile)
-            if judge.tells_of_later_rows(profile):
-                found.held_back[profile.name] = HINDSIGHT
-            elif not profile.is_dirty:
-                found.outcomes.append(profile)
+        require_readable(survey, survey.train, profile)
+        about = frozenset() if owner is None else frozenset([owner])
+        add_known(survey, Described(profile, about), table_rows=len(survey.train))
+
+
+def _owner_of(survey: Survey, profile: Profile) -> str | None:
+    """Return the role that settles a column's value, blanks aside. The item goes first."""
+    is_filled = profile.codes > 0
+    is_partly_blank = is_filled.any() and not is_filled.all()
+    for role, owner_codes in reversed(survey.owners.items()):
+        if determines(owner_codes, profile.codes):
+            return role
+        if is_partly_blank and determines(owner_codes[is_filled], profile.codes[is_filled]):
+            return role
+    return None
 
 
 def _why_held_back(
-    found: Survey, judge: "Hindsight", profile: Profile, about: frozenset[str]
+    survey: Survey, tests: "HindsightTests", profile: Profile, owner: str | None
 ) -> str | None:
-    choices = found.choices
-    if choices.calls_outcome(profile.name):
+    """Return the reason why a column of the log counts as an outcome, or None if it is known."""
+    if survey.choices.calls_outcome(profile.name):
         return NAMED
-    if found.test is not None and found.test.find(profile.name) is None:
+    if survey.test_lacks(profile.name):
         return NOT_IN_TEST
-    if choices.calls_known(profile.name) or ALL in choices.known or profile.kind == "constant":
+    if survey.choices.trusts(profile.name) or profile.kind == "constant":
         return None
-    in_test = found.in_test(profile.name)
-    if not about:
+    in_test = survey.in_test(profile.name)
+    if owner is None:
         if not in_test:
             return NOT_SHOWN
-        return HINDSIGHT if judge.is_total_by_own_value(profile) else None
-    (owner,) = about
-    if not (in_test or _is_constant(found, profile, found.owners[owner])):
+        return HINDSIGHT if tests.is_total_by_own_value(profile) else None
+    if not in_test and not _is_constant_within(survey, survey.owners[owner], profile.codes):
         return NOT_SHOWN
-    return judge.why_not_an_attribute(profile, judge.totals[owner], in_test)
+    return tests.why_not_an_attribute(profile, tests.totals_by_owner[owner], in_test)
 
 
-def _about(found: Survey, profile: Profile) -> frozenset[str]:
-    """The item if it settles the column's value, blanks aside; or else the user; or neither."""
-    filled = profile.codes > 0
-    for role, owner in reversed(found.owners.items()):
-        if determines(owner, profile.codes) or (
-            0 < filled.mean() < 1 and determines(owner[filled], profile.codes[filled])
-        ):
-            return frozenset([role])
-    return frozenset()
+def _is_constant_within(survey: Survey, keys: Array, codes: Array) -> bool:
+    """Return whether a column that the keys determine is surely an attribute of theirs.
 
-
-def _is_constant(found: Survey, profile: Profile, owner: Array) -> bool:
-    """Enough of the owner's rows repeat to tell, and the few that stray have labels like the others."""
-    codes = profile.codes
-    counts = np.bincount(owner)
-    chance_of_disagreeing = chance_of_differing(np.bincount(codes))
-    if chance_of_disagreeing * (len(owner) - np.count_nonzero(counts)) < DISAGREEMENTS:
+    Enough rows must repeat a key to tell, and the few that stray must have labels like the others.
+    """
+    rows_per_key = np.bincount(keys)
+    repeated_rows = len(keys) - np.count_nonzero(rows_per_key)
+    if chance_of_differing(np.bincount(codes)) * repeated_rows < FEWEST_DISAGREEMENTS:
         return False
-    some_value = np.zeros(len(counts), codes.dtype)
-    some_value[owner] = codes
-    if (some_value[owner] == codes).all():
+    any_code_of_key = np.zeros(len(rows_per_key), codes.dtype)
+    any_code_of_key[keys] = codes
+    if (any_code_of_key[keys] == codes).all():
         return True
-    middles = (np.cumsum(counts) - counts // 2 - 1)[owner]
-    usual = codes[sort_rows(owner, codes)][
-        middles
-    ]  # the median code, which is the usual one if most rows have it
-    known = ~np.isnan(found.labels)
+
+    # If most of a key's rows have one code, that is their median.
+    sorted_codes = codes[sort_rows(keys, codes)]
+    middle_of_key = np.cumsum(rows_per_key) - rows_per_key // 2 - 1
+    usual_codes = sorted_codes[middle_of_key[keys]]
+    is_labelled = ~np.isnan(survey.labels)
+    labels = survey.labels[is_labelled]
     return not any(
-        _goes_with(strays[known], found.labels[known]) for strays in (codes < usual, codes > usual)
+        _have_unusual_labels(is_stray[is_labelled], labels)
+        for is_stray in (codes < usual_codes, codes > usual_codes)
     )
 
 
-def _goes_with(flags: Array, labels: Array) -> bool:
-    if not flags.any():
+def _have_unusual_labels(mask: Array, labels: Array) -> bool:
+    if not mask.any():
         return False
-    return bool(abs(labels[flags].mean() - labels.mean()) > 3.5 * labels.std() / flags.sum() ** 0.5)
+    difference = abs(labels[mask].mean() - labels.mean())
+    return bool(difference > STANDARD_ERRORS * labels.std() / mask.sum() ** 0.5)
 
 
-def _has_history(profile: Profile) -> bool:
+def _hold_back(survey: Survey, tests: "HindsightTests", profile: Profile, reason: str) -> None:
+    """Record an outcome, and let its history feed features if that is safe."""
+    survey.held_back[profile.name] = reason
+    if reason not in (NAMED, NOT_IN_TEST, NOT_SHOWN) or not _has_useful_history(profile):
+        return
+    if reason != NAMED:
+        require_readable(survey, survey.train, profile)
+    if tests.tells_of_later_rows(profile):
+        survey.held_back[profile.name] = HINDSIGHT
+    elif not profile.is_dirty:
+        survey.outcomes.append(profile)
+
+
+def _has_useful_history(profile: Profile) -> bool:
     is_small_category = profile.kind == "id" and profile.distinct <= 10
     return profile.kind == "number" or profile.is_dirty or is_small_category
 
 
-def require_readable(found: Survey, table: Table, profile: Profile) -> None:
-    """A bad cell among numbers must not turn them into a category. Among ids and tags, any text is in order."""
-    if profile.is_dirty and profile.kind != "tags" and not named(profile.name, ID_WORDS):
-        try:
-            to_numbers(table.cells(profile.name), found.choices.decimal)
-        except InputError as error:
-            raise InputError(
-                f"{error} Or pass --outcome {profile.name} to go without the column."
-            ) from None
+def require_readable(survey: Survey, table: Table, profile: Profile) -> None:
+    """Raise InputError for a bad cell among numbers, which must not turn them into a category.
 
-
-def describe(
-    found: Survey, profile: Profile, about: frozenset[str], table: str = "", rows: int = 0
-) -> None:
-    """Add a known column, unless it is of no use. A side `table` has so many `rows`."""
-    if profile.kind == "constant" or (profile.codes == profile.codes[0]).all():
-        found.left_out[profile.name] = "they have one value"
-    elif profile.kind == "date" and np.isnan(profile.numbers).all():
-        found.left_out[profile.name] = "their dates need a pattern in data.formats"
-    elif profile.kind == "id" and profile.distinct > max(10, 0.8 * (rows or len(profile.codes))):
-        found.left_out[profile.name] = "nearly every row has its own value"
-    else:
-        found.columns.append(Described(profile, about, table))
-
-
-def finish(found: Survey) -> None:
-    """List the outcomes, once the side tables have been seen too."""
-    names = [
-        *found.profiles,
-        *(column.name for column in found.columns),
-        *found.held_back,
-        *found.left_out,
-    ]
-    for flag, given in (
-        ("--known", set(found.choices.known) - {ALL}),
-        ("--outcome", found.choices.outcomes),
-    ):
-        for name in given:
-            if not any(is_among(own, [name]) for own in names):
-                raise InputError(f"{flag}: no file has a column {name!r}. {nearest(name, names)}")
-            if found.choices.calls_known(name) and found.choices.calls_outcome(name):
-                raise InputError(f"--known and --outcome both name {name}. Leave one out.")
-    if found.choices.calls_known(found.roles["target"]):
+    Among ids and tags, any text is in order.
+    """
+    if not profile.is_dirty or profile.kind == "tags" or named(profile.name, ID_WORDS):
+        return
+    try:
+        to_numbers(table.cells(profile.name), survey.choices.decimal)
+    except InputError as error:
         raise InputError(
-            f"--known: {found.roles['target']} is the target, which is known only after the event."
-        )
-    if found.held_back:
-        sentences = [
-            f"Held back, since {reason}: {', '.join(own)}."
-            for reason, own in by_reason(found.held_back).items()
-        ]
-        reason = "These are never features of their own row. " + " ".join(sentences)
-        found.assign("outcomes", list(found.held_back), reason)
+            f"{error} Or pass --outcome {profile.name} to go without the column."
+        ) from None
+
+
+def add_known(survey: Survey, column: Described, table_rows: int) -> None:
+    """Record a known column, or leave it out if it is of no use.
+
+    `table_rows` is the length of the table that it comes from.
+    """
+    profile = column.profile
+    if profile.kind == "constant" or (profile.codes == profile.codes[0]).all():
+        survey.left_out[profile.name] = ONE_VALUE
+    elif profile.kind == "date" and np.isnan(profile.numbers).all():
+        survey.left_out[profile.name] = UNREADABLE_DATES
+    elif profile.kind == "id" and profile.distinct > max(10, 0.8 * table_rows):
+        survey.left_out[profile.name] = UNIQUE_VALUES
+    else:
+        survey.columns.append(column)
+
+
+def check_named_columns(survey: Survey) -> None:
+    """Raise InputError if `--known` or `--outcome` cannot hold. The side tables must be in."""
+    choices = survey.choices
+    columns = [
+        *survey.profiles,
+        *(column.name for column in survey.columns),
+        *survey.held_back,
+        *survey.left_out,
+    ]
+    names_by_flag = {"--known": set(choices.known) - {ALL}, "--outcome": choices.outcomes}
+    for flag, names in names_by_flag.items():
+        for name in names:
+            if not any(is_among(column, [name]) for column in columns):
+                raise InputError(f"{flag}: no file has a column {name!r}. {nearest(name, columns)}")
+            if choices.calls_known(name) and choices.calls_outcome(name):
+                raise InputError(f"--known and --outcome both name {name}. Leave one out.")
+    target = survey.roles["target"]
+    if choices.calls_known(target):
+        raise InputError(f"--known: {target} is the target, which is known only after the event.")
+
+
+def assign_outcomes(survey: Survey) -> None:
+    """Give the columns that were held back the role of outcomes, with the reasons."""
+    if not survey.held_back:
+        return
+    sentences = ["These are never features of their own row."]
+    for reason, names in by_reason(survey.held_back).items():
+        sentences.append(f"Held back, since {reason}: {', '.join(names)}.")
+    survey.assign("outcomes", list(survey.held_back), " ".join(sentences))
 
 
 def by_reason(reasons: dict[str, str]) -> dict[str, list[str]]:
-    return {
-        reason: [name for name, own in reasons.items() if own == reason]
-        for reason in reasons.values()
-    }
+    """Turn each column's reason into each reason's columns."""
+    names_by_reason: dict[str, list[str]] = {}
+    for name, reason in reasons.items():
+        names_by_reason.setdefault(reason, []).append(name)
+    return names_by_reason
 
 
-class Hindsight:
-    """The tests of `hindsight`, for one survey."""
+class _LaterTotals(NamedTuple):
+    """The totals by one key of all but each key's first row."""
 
-    def __init__(self, found: Survey) -> None:
-        self.found = found
+    totals: Totals
+    first_rows: Array
+    """For each row, the first row of its key."""
 
-    @cached_property
-    def totals(self) -> dict[str, Totals]:
-        return {role: self.totals_by(codes) for role, codes in self.found.owners.items()}
 
-    def totals_by(self, key: Array, outcomes: bool = True) -> Totals:
-        return Totals(
-            key,
-            self._measures if outcomes else self._measures[:1],
-            self._other_keys,
-            self.found.times,
-        )
+class HindsightTests:
+    """Applies the tests of the module `hindsight` to the columns of one survey."""
+
+    def __init__(self, survey: Survey) -> None:
+        self.survey = survey
 
     @cached_property
-    def _measures(self) -> list[Array]:
-        """The labels, and the numbers that vary from event to event and say most about them."""
-        found = self.found
-        numbers = [
-            p
-            for p in found.free
-            if p.kind == "number" and not p.is_row_number and not _about(found, p)
+    def totals_by_owner(self) -> dict[str, Totals]:
+        """The totals by the user and by the item, under their roles."""
+        return {role: self.totals_by(codes) for role, codes in self.survey.owners.items()}
+
+    def totals_by(self, key: Array, with_outcomes: bool = True) -> Totals:
+        """Return the totals by a key of the labels and, if asked, of the likely outcomes."""
+        measures = [self.survey.labels]
+        if with_outcomes:
+            measures += self._likely_outcomes
+        return Totals(key, measures, self._other_keys, self.survey.times)
+
+    @cached_property
+    def _likely_outcomes(self) -> list[Array]:
+        """Of the numbers that vary from event to event, those that say most about the labels."""
+        of_event = [
+            profile
+            for profile in self.survey.free
+            if profile.kind == "number"
+            and not profile.is_row_number
+            and _owner_of(self.survey, profile) is None
         ]
-        return [
-            found.labels,
-            *(p.numbers[p.codes] for p in most_telling(found, numbers, MOST_MEASURES - 1)),
-        ]
+        chosen = most_telling(self.survey, of_event, MOST_TOTALLED_OUTCOMES)
+        return [profile.numbers_by_row() for profile in chosen]
 
     @cached_property
     def _other_keys(self) -> list[Array]:
-        times = self.found.times
-        return [
-            *self.found.owners.values(),
-            *([] if times is None else [in_bins(times.astype(float))]),
-        ]
+        keys = list(self.survey.owners.values())
+        if self.survey.times is not None:
+            keys.append(in_bins(self.survey.times.astype(float)))
+        return keys
 
     def why_not_an_attribute(
         self, profile: Profile, totals: Totals, in_test: bool = False
     ) -> str | None:
-        """For a column that has one value for each key of `totals`."""
-        if profile.kind == "date":
-            return LATER_DATE if self._is_later(profile, totals.key, in_test) else None
-        if profile.kind == "number":
-            values = profile.numbers[profile.codes]
-        else:
-            values = profile.codes if profile.distinct <= MOST_CATEGORIES else profile.codes > 0
-        values = values.astype(float)
-        counts_rows = profile.kind == "number" and totals.count_rows(values)
-        follows_labels = (
-            totals.match(values) or totals.match_one_end(values) or totals.give_away(values)
-        )
-        return HINDSIGHT if counts_rows or follows_labels else None
+        """Return the reason to hold back a column with one value for each key of `totals`, if any.
 
-    def _is_later(self, profile: Profile, key: Array, in_test: bool) -> bool:
-        """A test file can show that a coming date is known, but not that of its key's last event."""
-        dates = profile.numbers[profile.codes]
+        `in_test` says whether an unlabelled test file has the column.
+        """
+        if profile.kind == "date":
+            return LATER_DATE if self._is_later_date(profile, totals.key, in_test) else None
+        values = _as_numbers(profile)
+        if profile.kind == "number" and totals.is_row_count(values):
+            return HINDSIGHT
+        follows_labels = (
+            totals.is_mean_or_sum(values)
+            or totals.is_first_or_last_label(values)
+            or totals.gives_away_label(values)
+        )
+        return HINDSIGHT if follows_labels else None
+
+    def _is_later_date(self, profile: Profile, key: Array, in_test: bool) -> bool:
+        """Return whether a column's dates lie after the event, and cannot be known before it.
+
+        A test file can show that a coming date is known, unless it is that of its key's last event.
+        """
+        dates = profile.numbers_by_row()
         is_dated = ~np.isnan(dates)
-        if self.found.times is None or not is_dated.any():
+        if self.survey.times is None or not is_dated.any():
             return False
-        seconds = self.found.times / SECOND
-        if np.mean(dates[is_dated] > seconds[is_dated]) <= 0.05:
+        dates = dates[is_dated]
+        seconds = self.survey.times / SECOND
+        if np.mean(dates > seconds[is_dated]) <= 0.05:
             return False
-        last = np.full(key.max() + 1, -np.inf)
-        np.maximum.at(last, key, seconds)
-        if np.mean(np.abs(dates - last[key])[is_dated] <= DAY) > 0.3:
+        last_event_of_key = np.full(key.max() + 1, -np.inf)
+        np.maximum.at(last_event_of_key, key, seconds)
+        is_near_last_event = np.abs(dates - last_event_of_key[key[is_dated]]) <= DAY
+        if is_near_last_event.mean() > 0.3:
             return True
-        is_days_later = (
-            dates[is_dated] > seconds[is_dated] + DAY
-        )  # less may be a matter of time zones
+        is_days_later = dates > seconds[is_dated] + DAY  # less may be a matter of time zones
         return not in_test and bool(is_days_later.mean() > 0.05)
 
     def is_total_by_own_value(self, profile: Profile) -> bool:
-        """A mean by some other key, such as a shop's, has one value for all the rows of that key."""
+        """Return whether a column is a total of the labels by some other key, such as a shop.
+
+        All the rows of that key have one value, so the column's own values can stand for the key.
+        """
         if profile.kind != "number" or profile.distinct > len(profile.codes) / 2:
             return False
-        return self.totals_by(profile.codes, outcomes=False).match(profile.numbers[profile.codes])
+        totals = self.totals_by(profile.codes, with_outcomes=False)
+        return totals.is_mean_or_sum(profile.numbers_by_row())
 
     def tells_of_later_rows(self, profile: Profile) -> bool:
-        """Whether an outcome's history would leak, as that of a total or of the user's next label would."""
+        """Return whether an outcome's history would leak, as a total's or a next label's would."""
         if profile.kind != "number":
             return False
-        values = profile.numbers[profile.codes]
         if self.is_total_by_own_value(profile):
             return True
-        if any(totals.match(values[first_rows]) for totals, first_rows in self._later_totals):
-            return True
-        earlier, later = self._successive_rows
-        labels = self.found.labels
-        tells = explained(in_bins(values[earlier]), labels[later]) > GIVEAWAY
-        return tells and explained(in_bins(labels[earlier]), labels[later]) < GIVEAWAY / 2
+        values = profile.numbers_by_row()
+        for totals, first_rows in self._later_totals:
+            if totals.is_mean_or_sum(values[first_rows]):
+                return True
+        return self._tells_next_label(values)
+
+    def _tells_next_label(self, values: Array) -> bool:
+        """Return whether a row's value settles its user's next label, and its label does not."""
+        rows, next_rows = self._successive_rows
+        labels = self.survey.labels
+        next_labels = labels[next_rows]
+        value_tells = explained(in_bins(values[rows]), next_labels) > GIVEAWAY
+        return value_tells and explained(in_bins(labels[rows]), next_labels) < GIVEAWAY / 2
 
     @cached_property
-    def _later_totals(self) -> list[tuple[Totals, Array]]:
-        """For the user and the item: totals without each key's first row, and for each row that first row."""
-        order = self.found.in_order()
-        found = []
-        for codes in self.found.owners.values():
-            firsts = np.zeros(codes.max() + 1, np.int64)
-            firsts[codes[order[::-1]]] = order[::-1]
-            is_first = firsts[codes] == np.arange(len(codes))
-            found.append(
-                (self.totals_by(np.where(is_first, -1, codes), outcomes=False), firsts[codes])
-            )
-        return found
+    def _later_totals(self) -> list[_LaterTotals]:
+        """Those by the user and by the item."""
+        latest_first = self.survey.in_order()[::-1]
+        later_totals = []
+        for codes in self.survey.owners.values():
+            first_row_of_key = np.zeros(codes.max() + 1, np.int64)
+            first_row_of_key[codes[latest_first]] = latest_first  # the last write is the earliest
+            first_rows = first_row_of_key[codes]
+            is_first = first_rows == np.arange(len(codes))
+            totals = self.totals_by(np.where(is_first, -1, codes), with_outcomes=False)
+            later_totals.append(_LaterTotals(totals, first_rows))
+        return later_totals
 
     @cached_property
     def _successive_rows(self) -> tuple[Array, Array]:
-        """Pairs of a row and the same user's next, for some users."""
-        rows = self.totals["user"].rows
-        users = self.found.user_codes[rows]
-        order = sort_rows(users, rows if self.found.times is None else self.found.times[rows])
-        is_pair = np.diff(users[order]) == 0
-        return rows[order[:-1][is_pair]], rows[order[1:][is_pair]]
+        """The rows of some users, and for each of them the same user's next row."""
+        rows = self.totals_by_owner["user"].rows
+        users = self.survey.user_codes[rows]
+        times = rows if self.survey.times is None else self.survey.times[rows]
+        order = sort_rows(users, times)
+        rows = rows[order]
+        next_is_same_user = np.diff(users[order]) == 0
+        return rows[:-1][next_is_same_user], rows[1:][next_is_same_user]
 
 
-def most_telling(found: Survey, profiles: list[Profile], count: int) -> list[Profile]:
-    """So many of the columns that say most about their own row's label, in their order."""
+def _as_numbers(profile: Profile) -> Array:
+    """Return each row's number, its code in a small category, or else whether it is filled."""
+    if profile.kind == "number":
+        return profile.numbers_by_row().astype(float)
+    if profile.distinct <= MOST_CATEGORIES:
+        return profile.codes.astype(float)
+    return (profile.codes > 0).astype(float)
+
+
+def most_telling(survey: Survey, profiles: list[Profile], count: int) -> list[Profile]:
+    """Return the `count` columns that say most about their own row's label, in the given order."""
     if len(profiles) <= count:
         return profiles
-    some = slice(None, None, len(found.labels) // 50_000 + 1)
+    stride = len(survey.labels) // 50_000 + 1
 
-    def strength(profile: Profile) -> float:
-        codes = profile.codes[some]
-        return explained(
-            in_bins(profile.numbers[codes]) if profile.kind == "number" else codes,
-            found.labels[some],
-        )
+    def explained_share(profile: Profile) -> float:
+        codes = profile.codes[::stride]
+        if profile.kind == "number":
+            codes = in_bins(profile.numbers[codes])
+        return explained(codes, survey.labels[::stride])
 
-    best = sorted(profiles, key=strength, reverse=True)[:count]
+    best = sorted(profiles, key=explained_share, reverse=True)[:count]
     return [profile for profile in profiles if profile in best]

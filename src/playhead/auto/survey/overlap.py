@@ -1,4 +1,4 @@
-"""Logs whose rows share what their labels say, so that one row's label would give away another's."""
+"""Logs whose labels overlap, so that one row's label would give away another's."""
 
 import numpy as np
 
@@ -8,63 +8,87 @@ from playhead.base.arrays import Array, chance_of_differing, rows_where
 from playhead.base.settings import UNITS
 from playhead.base.sorting import sort_rows
 
+MOST_SNAPSHOT_DATES = 5000
 FEWEST_GROUPS = 200
+"""An id with no more values than this is a category, and not something like an order's id."""
 FEWEST_DISAGREEMENTS = 30
-"""So many of a key's repeated rows would have had another label by chance."""
+"""A key has one label only if chance would have given so many of its repeated rows another."""
 
 
-def is_table_of_snapshots(found: Survey) -> bool:
-    """Whether many users, or pairs of a user and an item, each have one labelled row on the same regular dates."""
-    if found.times is None:
-        return False
-    labelled = ~np.isnan(found.labels)
-    times = found.times[labelled]
-    if len(np.unique(times[:: len(times) // 10_000 + 1])) > min(5000, len(times) / 5):
-        return False
-    dates, ranks = np.unique(times, return_inverse=True)
-    gaps = np.diff(dates)
-    if not len(gaps) or np.mean(gaps < 1.2 * np.quantile(gaps, 0.2)) < 0.6:
-        return False
-    if found.profiles[found.roles["time"]].kind == "date" and np.median(gaps) < 0.9 * UNITS["d"]:
-        return False
-    keys = [codes[labelled] for codes in found.owners.values()]
-    return _recur(keys[:1], ranks) or _recur(keys, ranks)
+def is_table_of_snapshots(survey: Survey) -> bool:
+    """Return whether many keys each have one labelled row on each of the same regular dates.
 
-
-def _recur(keys: list[Array], ranks: Array) -> bool:
-    """Whether a key has one row a date, and its next row is mostly on the very next date."""
-    order = sort_rows(*keys, ranks)
-    is_same_key = np.all([np.diff(codes[order]) == 0 for codes in keys], axis=0)
-    steps = np.diff(ranks[order])[is_same_key]
-    return bool(
-        len(steps) > len(ranks) / 4 and np.mean(steps == 0) < 0.05 and np.mean(steps == 1) > 0.5
-    )
-
-
-def key_with_one_label(found: Survey) -> str | None:
-    """The user, or another id such as an order's, if its rows share one label and would see each other.
-
-    The rows of one time do not see each other. Nor, without times, do a user's rows with one item.
+    A key is a user, or a pair of a user and an item.
     """
-    labels = found.profiles[found.roles["target"]].codes
-    is_labelled = ~np.isnan(found.labels)
+    if survey.times is None:
+        return False
+    is_labelled = ~np.isnan(survey.labels)
+    times = survey.times[is_labelled]
+    sampled_times = times[:: len(times) // 10_000 + 1]
+    if len(np.unique(sampled_times)) > min(MOST_SNAPSHOT_DATES, len(times) / 5):
+        return False
+    dates, date_ranks = np.unique(times, return_inverse=True)
+    gaps = np.diff(dates)
+    if not _are_regular(gaps):
+        return False
+    time_column = survey.profiles[survey.roles["time"]]
+    if time_column.kind == "date" and np.median(gaps) < 0.9 * UNITS["d"]:
+        return False
+    users = survey.user_codes[is_labelled]
+    users_and_items = [codes[is_labelled] for codes in survey.owners.values()]
+    return _recur_each_date([users], date_ranks) or _recur_each_date(users_and_items, date_ranks)
+
+
+def _are_regular(gaps: Array) -> bool:
+    """Return whether most gaps are about as long as the short ones. Months differ a little."""
+    if not len(gaps):
+        return False
+    short_gap = np.quantile(gaps, 0.2)
+    return bool(np.mean(gaps < 1.2 * short_gap) >= 0.6)
+
+
+def _recur_each_date(key_columns: list[Array], date_ranks: Array) -> bool:
+    """Return whether a key has one row a date, and its next row is mostly on the very next date."""
+    order = sort_rows(*key_columns, date_ranks)
+    is_same_key = np.all([np.diff(codes[order]) == 0 for codes in key_columns], axis=0)
+    steps = np.diff(date_ranks[order])[is_same_key]
+    if len(steps) <= len(date_ranks) / 4:
+        return False
+    return bool(np.mean(steps == 0) < 0.05 and np.mean(steps == 1) > 0.5)
+
+
+def key_with_one_label(survey: Survey) -> str | None:
+    """Return the name of a key whose rows share one label and would see each other, if any.
+
+    That is the user, or another id such as an order's. The rows of one time do not see each other.
+    Nor, without times, do a user's rows with one item.
+    """
+    labels = survey.profiles[survey.roles["target"]].codes
+    is_labelled = ~np.isnan(survey.labels)
     chance_of_disagreeing = chance_of_differing(np.bincount(labels[is_labelled]))
-    keys = {"+".join(found.roles["user"]): found.user_codes} if "user" in found.roles else {}
-    keys |= {
-        p.name: p.codes
-        for p in found.free
-        if p.kind == "id" and p.distinct > max(FEWEST_GROUPS, len(labels) / 20)
-    }
-    tie = found.roles.get("time") or found.roles.get("item")
-    for name, codes in keys.items():
+    tying_column = survey.roles.get("time") or survey.roles.get("item")
+    for name, codes in _grouping_keys(survey).items():
         rows = rows_where(is_labelled & (codes > 0))
-        repeats = len(rows) - np.count_nonzero(np.bincount(codes[rows]))
-        if (
-            repeats < is_labelled.sum() / 5
-            or chance_of_disagreeing * repeats < FEWEST_DISAGREEMENTS
-        ):
+        keys = codes[rows]
+        repeated_rows = len(rows) - np.count_nonzero(np.bincount(keys))
+        if repeated_rows < is_labelled.sum() / 5:
             continue
-        is_tied = tie is not None and determines(codes[rows], found.profiles[tie].codes[rows])
-        if not is_tied and determines(codes[rows], labels[rows]):
+        if chance_of_disagreeing * repeated_rows < FEWEST_DISAGREEMENTS:
+            continue
+        if tying_column is not None and determines(keys, survey.profiles[tying_column].codes[rows]):
+            continue
+        if determines(keys, labels[rows]):
             return name
     return None
+
+
+def _grouping_keys(survey: Survey) -> dict[str, Array]:
+    """Return the codes of the user and of the ids that split the rows into many small groups."""
+    keys = {}
+    if "user" in survey.roles:
+        keys["+".join(survey.roles["user"])] = survey.user_codes
+    fewest_values = max(FEWEST_GROUPS, len(survey.train) / 20)
+    for profile in survey.free:
+        if profile.kind == "id" and profile.distinct > fewest_values:
+            keys[profile.name] = profile.codes
+    return keys
