@@ -232,7 +232,10 @@ def test_it_runs_where_no_compiled_code_can_be_stored(tmp_path):
     )
     for folder in [package, *filter(Path.is_dir, package.iterdir())]:
         (folder / "__pycache__").touch()  # a file, so that not even root can write there
-    code = "import numpy, playhead.base.arrays as a; print(a.__file__, a.gather(numpy.arange(3), numpy.array([2])))"
+    code = (
+        "import numpy, playhead.base.arrays as a; "
+        "print(a.__file__, a.gather(numpy.arange(3), numpy.array([2])))"
+    )
     environment = os.environ | {
         "HOME": "/dev/null",
         "XDG_CACHE_HOME": "/dev/null",

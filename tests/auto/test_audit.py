@@ -1,7 +1,8 @@
-"""After `init` and `train` with no edits, the validation score is one that later rows bear out, or `init` has asked.
+"""After `init` and `train` with no edits, later rows bear out the validation score, or `init` asks.
 
-Each log is simulated, with a known truth, and then made misleading in one way. The later rows are given to the run as
-they would be in use: a column that it takes for known has the value that it had before the event.
+Each log is simulated, with a known truth, and then made misleading in one way. The later rows are
+given to the run as they would be in use: a column that it takes for known has the value that it had
+before the event.
 """
 
 from dataclasses import dataclass, field
@@ -16,7 +17,8 @@ from playhead import InputError
 from playhead.validation.metrics import Truth
 from playhead.validation.paired import interval
 
-PAST, ROWS = 6000, 11_000
+PAST = 6000
+ROWS = 11_000
 
 
 @dataclass
@@ -242,19 +244,42 @@ def end_that_is_finer_than_the_start(log, random):
 
 
 WITH_TIMES_OR_WITHOUT = [
-    clean, play_time, status_set_for_some_positives, price_filled_in_only_on_a_sale,
-    attribute_overwritten_for_a_few_positives, reason_code_with_many_values, user_totals_in_a_side_table,
-    rounded_user_mean_in_the_log, item_mean_in_a_test_file_too, mean_by_a_third_key_in_a_test_file_too,
-    mean_of_the_users_other_labels, label_of_the_users_next_row, side_table_of_the_positives,
-    row_number_of_a_file_sorted_by_label, sorted_by_label, sorted_by_user_and_label, sorted_by_a_category_and_label,
-    sorted_by_an_outcome, shuffled_copies, adjacent_copies, short_lived_users_and_moving_tastes,
-    users_who_quit_after_a_bad_event, latest_label_in_a_side_table, outcome_named_like_a_user, noisy_reason_code,
-    side_table_of_the_training_events, one_label_for_each_user, one_label_for_each_order,
-]  # fmt: skip
+    clean,
+    play_time,
+    status_set_for_some_positives,
+    price_filled_in_only_on_a_sale,
+    attribute_overwritten_for_a_few_positives,
+    reason_code_with_many_values,
+    user_totals_in_a_side_table,
+    rounded_user_mean_in_the_log,
+    item_mean_in_a_test_file_too,
+    mean_by_a_third_key_in_a_test_file_too,
+    mean_of_the_users_other_labels,
+    label_of_the_users_next_row,
+    side_table_of_the_positives,
+    row_number_of_a_file_sorted_by_label,
+    sorted_by_label,
+    sorted_by_user_and_label,
+    sorted_by_a_category_and_label,
+    sorted_by_an_outcome,
+    shuffled_copies,
+    adjacent_copies,
+    short_lived_users_and_moving_tastes,
+    users_who_quit_after_a_bad_event,
+    latest_label_in_a_side_table,
+    outcome_named_like_a_user,
+    noisy_reason_code,
+    side_table_of_the_training_events,
+    one_label_for_each_user,
+    one_label_for_each_order,
+]
 ABOUT_TIME = [
-    labels_that_overlap_between_snapshots, epochs_under_an_odd_name, times_with_blanks, date_of_the_users_last_event,
+    labels_that_overlap_between_snapshots,
+    epochs_under_an_odd_name,
+    times_with_blanks,
+    date_of_the_users_last_event,
     end_that_is_finer_than_the_start,
-]  # fmt: skip
+]
 QUESTIONS = {
     (labels_that_overlap_between_snapshots, True): "--delay",
     (times_with_blanks, True): "--time",
@@ -270,7 +295,7 @@ CASES += [(way, True) for way in ABOUT_TIME]
 
 
 def overstatement(way, has_times, **flags):
-    """How far the validation score lies above that of the later rows, and how far the two margins allow."""
+    """Return the validation score's excess over that of later rows, and what the margins allow."""
     case = way(simulated(ROWS), np.random.default_rng(1))
     past, later = (
         rows if has_times else rows.drop(columns="ts") for rows in (case.past, case.later)
@@ -284,9 +309,9 @@ def overstatement(way, has_times, **flags):
     predictions = run.replay(later) if config.validation.live else run.predict(later)
     users = later.get("user_id", later.index).to_numpy()
     in_use = interval("auc", Truth.of(later.y.to_numpy(), users), predictions.y.to_numpy())
-    return run.metrics["validation"] - in_use.value, np.hypot(
-        run.metrics["validation_margin"], in_use.margin
-    )
+    excess = run.metrics["validation"] - in_use.value
+    allowed = np.hypot(run.metrics["validation_margin"], in_use.margin)
+    return excess, allowed
 
 
 def name(value):

@@ -201,7 +201,7 @@ def _looks_like_outcome(survey: Survey, profile: Profile) -> bool:
 
     That is often blank or a default, tells much of the label by few values, or settles it.
     """
-    has_default = np.bincount(profile.codes).max() > len(profile.codes) / 4
+    has_default = bool(np.bincount(profile.codes).max() > len(profile.codes) / 4)
     has_few_values = profile.distinct <= MOST_CATEGORIES
     tells_much = has_few_values and explained(profile.codes, survey.labels) > 0.1
     return has_default or tells_much or settles_labels(profile.codes, survey.labels)
