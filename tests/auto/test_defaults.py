@@ -328,13 +328,13 @@ def test_the_summary_leads_with_what_is_wrong(plays, change, sections, warning, 
     assert run.record["notes"][: len(run.record["warnings"])] == run.record["warnings"]
 
 
-def test_a_model_that_ranks_well_and_loses_in_log_loss_says_so_first(plays):
+def test_a_model_that_ranks_well_and_loses_in_log_loss_says_so_first():
     overfitted = {
         "kind": "xgboost",
         "trees": 200,
         "params": {"eta": 1, "lambda": 0, "min_child_weight": 0},
     }
-    run = playhead.train(by_hand(plays, models=overfitted))
+    run = playhead.train(by_hand(simulated(10_000), models=overfitted))
     assert run.metrics["validation"] > 0.55
     assert (
         summary(run.results)
