@@ -8,10 +8,6 @@ import sys
 from common import header, row
 
 import playhead
-from playhead.base.work import Stopwatch
-from playhead.inspection.importance import Inspection
-from playhead.pipelines.history import History
-from playhead.pipelines.trial import Trial
 from playhead.validation.paired import advantage
 
 FAMILIES = {
@@ -28,12 +24,6 @@ FAMILIES = {
 """The labels of the generators that are left out together."""
 
 
-def fit_and_predict(trial, stopwatch):
-    """Train a trial's models, and return the blend's predictions for its validation rows."""
-    _, predictions = trial.predict(trial.fit(stopwatch))
-    return predictions
-
-
 def with_triples(config):
     """Return a config that also has triples of keys. They are costly, so it has one model."""
     features = []
@@ -47,12 +37,11 @@ def with_triples(config):
 def main():
     run = playhead.load(sys.argv[1])
     config = run.config
-    trial = Inspection(run).trial
-    stopwatch = Stopwatch()
-    by_model, blend = trial.predict(run.validated)
+    holdout = run.holdout()
+    by_model, blend = holdout.predict(run.validated)
 
     def show_gain(step, with_step, without_step):
-        gain = advantage(config.metric, trial.truth, with_step, without_step)
+        gain = advantage(config.metric, holdout.truth, with_step, without_step)
         row(step, f"{gain.value:+.4f} ± {gain.margin:.4f}")
 
     def mean_of_models_named(word):
@@ -66,10 +55,10 @@ def main():
         kept = [
             path for path, generator in config.generators().items() if generator.label not in labels
         ]
-        show_gain(family, blend, fit_and_predict(trial.with_only(kept), stopwatch))
+        show_gain(family, blend, holdout.with_only(kept).fit_and_predict())
 
-    triples = Trial.of(History.of(with_triples(config), run.log), stopwatch, run.learnt)
-    show_gain("triples, in the first model", fit_and_predict(triples, stopwatch), by_model[0])
+    triples = run.holdout(with_triples(config))
+    show_gain("triples, in the first model", triples.fit_and_predict(), by_model[0])
 
 
 if __name__ == "__main__":

@@ -17,13 +17,15 @@ import pandas as pd
 from common import header, row
 from scipy.sparse import csr_matrix
 
-from playhead.features import engine
+from playhead.features.engine import Engine
 from playhead.features.table import Features
+from playhead.history.queries import Queries
+from playhead.history.timeline import Timeline
 from playhead.models import Examples, Model
 from playhead.models.bayesian_fm import _blocks
 from playhead.models.design import fit_design
 from playhead.pipelines.config import load_config
-from playhead.pipelines.history import features_of, read_history
+from playhead.pipelines.opening import open_for_training
 
 SWEEPS = (15, 22, 33, 50, 75, 110, 165, 250)
 MOST_GROUPS_PER_BLOCK = 1000
@@ -41,17 +43,16 @@ class Problem(NamedTuple):
 
 def read_problem(config_path, answers_path):
     """Make the features of the config's last model, for the training rows and the test rows."""
-    history, reader, _ = read_history(load_config(config_path))
-    config = history.config
-    log = history.log
-    timeline = history.timeline()
+    config, events, reader, _ = open_for_training(load_config(config_path))
+    log = events.log
     model = config.models[-1]
-    learnt = engine.fit(config.plan(), timeline)
     generators = config.generators(model)
+    engine = Engine(config.plan()).fit(Timeline.of(events))
 
-    train = features_of(config, timeline, learnt, np.arange(len(log))).take(generators=generators)
+    train = engine.answer(events, Queries.about(events, np.arange(len(log))))
+    train = train.take(generators=generators)
     test_log = reader.later_log(reader.table(config.data.test), log)
-    test = history.features(learnt, test_log).take(generators=generators)
+    test = engine.answer(events, Queries.to_predict(events, test_log)).take(generators=generators)
     answers = pd.read_csv(answers_path)[config.data.target]
     return Problem(model, train, log.target, test, answers)
 

@@ -146,18 +146,18 @@ def sklearn_time(path):
 def playhead_peel(log):
     import numpy as np
 
-    from playhead.data.reader import Reader
-    from playhead.features.context import FittedGenerators
+    from playhead.features.engine import Engine
+    from playhead.history.queries import Queries
     from playhead.history.timeline import Timeline
     from playhead.pipelines.config import load_config
-    from playhead.pipelines.history import History, features_of
+    from playhead.pipelines.opening import open_log
 
     config = load_config({"data": ROLES | {"train": log}, "clock": "peel", "features": FEATURES})
-    reader = Reader.open(config.data, config.needs())
-    history = History.of(config, reader.training_log(reader.table(log)))
-    timeline = Timeline.of(config.the_clock, history.log, history.ticks, orders_ties=False)
-    peeled_rows = np.flatnonzero(history.ticks.events >= -ROUNDS)
-    return features_of(config, timeline, FittedGenerators(), peeled_rows).frame()
+    config, events, *_ = open_log(config)
+    timeline = Timeline.of(events, orders_ties=False)
+    peeled = Queries.about(events, np.flatnonzero(events.ticks.events >= -ROUNDS))
+    engine = Engine(config.plan())
+    return engine.features(engine.context(timeline), timeline.reads(peeled)).frame()
 
 
 def pandas_peel(log):

@@ -1,13 +1,17 @@
 import os
 import subprocess
 import sys
+from importlib.util import find_spec
 
 import numpy as np
 import pandas as pd
 import pytest
 
 import playhead
-from playhead.testing import DATA, sample_log
+from playhead.features import GENERATORS
+from playhead.history.events import Events
+from playhead.history.queries import Queries
+from playhead.testing import DATA, example, sample_log
 
 os.environ.setdefault("GOMP_SPINCOUNT", "3000")  # tests run side by side
 
@@ -17,6 +21,11 @@ FEATURES = [
     {"kind": "target_mean", "keys": ["user", "item"]},
 ]
 TREES = {"kind": "xgboost", "trees": 20}
+HAS_GENSIM = find_spec("gensim") is not None
+needs_gensim = pytest.mark.skipif(not HAS_GENSIM, reason="user2vec needs gensim")
+KINDS = [kind for kind in sorted(GENERATORS) if kind != "user2vec" or HAS_GENSIM]
+"""The built-in generators that can be fitted here."""
+EVERY_GENERATOR = [feature for kind in KINDS for feature in example(kind)]
 
 
 def config_for(train, features=FEATURES, data=None, **sections):
@@ -37,6 +46,13 @@ def featurize(frame, features, data=None, test=False, **sections):
         {"data": {"train": frame, **roles, **(data or {})}, "features": features, **sections},
         test=test,
     )
+
+
+def swept_features(run, rows):
+    """The features of rows to predict by one sweep of all history, with no saved state."""
+    events = Events.of(run.config.the_clock, run.log)
+    asked = run.reader.later_log(run.reader.table(rows), events.log)
+    return run.history.engine.answer(events, Queries.to_predict(events, asked)).frame()
 
 
 def chances(logits, random):
@@ -74,3 +90,10 @@ def later():
     """Rows of the same users and items, after the log."""
     rows = sample_log(3000, seed=1).head(300).dropna(subset="label").reset_index(drop=True)
     return rows.assign(time=rows["time"] + 100_000, id=range(len(rows)))
+
+
+@pytest.fixture
+def small_blocks(monkeypatch):
+    """Make a small run as lazy as a large one: it has many blocks, and its files are linked."""
+    monkeypatch.setattr("playhead.base.paged.BLOCK_BYTES", 64)
+    monkeypatch.setattr("playhead.base.stored.SMALL_FILE", 0)

@@ -6,8 +6,13 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from playhead.api.estimators import Featurizer as Featurizer
     from playhead.api.estimators import Splitter as Splitter
+    from playhead.api.featurize import featurize as featurize
     from playhead.api.reference import generators as generators
     from playhead.api.reference import schema as schema
+    from playhead.api.run import Run as Run
+    from playhead.api.run import load as load
+    from playhead.api.run import observe as observe
+    from playhead.api.run import train as train
     from playhead.auto.init import init as init
     from playhead.auto.search import search as search
     from playhead.base.errors import InputError as InputError
@@ -18,28 +23,23 @@ if TYPE_CHECKING:
     from playhead.inspection.importance import importance as importance
     from playhead.inspection.report import report as report
     from playhead.inspection.slices import slices as slices
-    from playhead.pipelines.featurize import featurize as featurize
-    from playhead.pipelines.predict import observe as observe
     from playhead.pipelines.predict import predict as predict
     from playhead.pipelines.predict import replay as replay
-    from playhead.pipelines.run import Run as Run
-    from playhead.pipelines.store import load as load
-    from playhead.pipelines.train import train as train
 
 # Imported on first use, so that `playhead --help` does not wait for numba and pandas.
 _HOMES = {
     "InputError": "base.errors",
     "Featurizer": "api.estimators",
-    "Run": "pipelines.run",
+    "Run": "api.run",
     "Splitter": "api.estimators",
     "demo": "datasets.demo",
-    "featurize": "pipelines.featurize",
+    "featurize": "api.featurize",
     "generators": "api.reference",
     "importance": "inspection.importance",
     "init": "auto.init",
     "leaderboard": "inspection.compare",
-    "load": "pipelines.store",
-    "observe": "pipelines.predict",
+    "load": "api.run",
+    "observe": "api.run",
     "predict": "pipelines.predict",
     "replay": "pipelines.predict",
     "report": "inspection.report",
@@ -48,7 +48,7 @@ _HOMES = {
     "search": "auto.search",
     "simulate": "datasets.demo",
     "slices": "inspection.slices",
-    "train": "pipelines.train",
+    "train": "api.run",
 }
 
 

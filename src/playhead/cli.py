@@ -14,11 +14,10 @@ import re
 import signal
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, cast
+from typing import TYPE_CHECKING, Annotated, cast, override
 
 import typer
 from typer import Argument, Option
-from typing_extensions import override
 
 import playhead
 from playhead.base.errors import InputError, printable
@@ -63,13 +62,13 @@ Answers = Annotated[str | None, Option(help="The test rows' labels, to add test 
 On = Annotated[str | None, Option(help="Rank the runs on this later file of labelled rows.")]
 
 
-def _show_table(title: str, table: "pd.DataFrame", as_json: bool) -> None:
+def _show_table(title: str, table: pd.DataFrame, as_json: bool) -> None:
     from playhead.inspection.grid import Grid
 
     Grid.of(title, table).show(as_json)
 
 
-def _show_scores(results: "Results", as_json: bool) -> None:
+def _show_scores(results: Results, as_json: bool) -> None:
     if as_json:
         remarks = {"warnings": results.record["warnings"], "notes": results.record["notes"]}
         print(json.dumps(results.metrics | remarks, indent=2))
@@ -79,7 +78,7 @@ def _show_scores(results: "Results", as_json: bool) -> None:
         summary(results).show()
 
 
-def _show_leaderboard(board: "pd.DataFrame", as_json: bool) -> None:
+def _show_leaderboard(board: pd.DataFrame, as_json: bool) -> None:
     from playhead.inspection.board import as_grid
 
     if as_json:
@@ -273,7 +272,7 @@ def score(
     as_json: Json = False,
 ) -> None:
     """Add the test score to a run."""
-    from playhead.pipelines.store import results_of
+    from playhead.pipelines.loading import results_of
 
     playhead.score(run, answers, allow_plugins=allow_plugins)
     _show_scores(results_of(run), as_json)

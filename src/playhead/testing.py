@@ -1,14 +1,17 @@
-"""Checks that a generator keeps the promises of the rule of history. They ship, so that your own can run them too.
+"""Checks that a generator keeps the promises of the rule of history.
 
-from playhead.testing import check_generator
+They ship, so that a generator of your own can run them too::
 
-def test_my_generator():
-    check_generator({"kind": "mine", "keys": ["user"]})
+    from playhead.testing import check_generator
+
+
+    def test_my_generator():
+        check_generator({"kind": "mine", "keys": ["user"]})
 """
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -17,15 +20,22 @@ from playhead.base.arrays import Array, rows_where
 from playhead.base.errors import InputError
 from playhead.base.work import HERE, thread_limit
 from playhead.data.log import Log
-from playhead.data.reader import Reader
-from playhead.features import GENERATORS, engine
+from playhead.features import GENERATORS
+from playhead.features.checkpoint import Checkpoint
 from playhead.features.context import FittedGenerators
-from playhead.features.memory import Memory
-from playhead.history.clocks import Ticks
+from playhead.features.engine import Engine
+from playhead.features.plan import Plan
+from playhead.history.clocks import LATER, Order, Ticks
+from playhead.history.events import Events
+from playhead.history.flow import Flow
 from playhead.history.keys import combine
+from playhead.history.queries import Queries
+from playhead.history.store import EventStore
 from playhead.history.timeline import Timeline
 from playhead.pipelines.config import load_config
-from playhead.pipelines.history import History, features_of
+from playhead.pipelines.featurize import features_of_events
+from playhead.pipelines.history import History
+from playhead.pipelines.opening import open_log
 
 DATA = {"user": "user", "item": "item", "time": "time", "target": "label", "outcomes": ["played"]}
 CLOCKS: dict[str, dict[str, Any]] = {
@@ -42,247 +52,221 @@ PROBES = 4
 
 
 def sample_log(rows: int = 400, seed: int = 0) -> pd.DataFrame:
-    """A small unsorted log, full of ties and blanks, whose labels follow the user and the item."""
+    """Return a small unsorted log, full of ties and blanks. Its labels follow the user and item."""
     random = np.random.default_rng(seed)
     users = random.integers(max(2, rows // 30), size=rows)
     items = random.integers(max(2, rows // 20), size=rows)
     chances = 1 / (1 + np.exp(-np.sin(users * 2.0) - np.cos(items * 3.0)))
     labels = (random.random(rows) < chances).astype(float)
-    frame = pd.DataFrame({
-        "user": users, "item": [f"song {item}" for item in items], "genre": items % 4,
-        "flow": random.integers(2, size=rows), "duration": 100.0 + 40 * (items % 7),
+    columns = {
+        "user": users,
+        "item": [f"song {item}" for item in items],
+        "genre": items % 4,
+        "flow": random.integers(2, size=rows),
+        "duration": 100.0 + 40 * (items % 7),
         "released": [f"20{10 + item % 9}-03-14" for item in items],
         "moods": np.array(["calm", "calm|dark", "dark|loud", ""])[items % 4],
         "time": 1_700_000_000 + 60 * random.integers(max(2, rows // 2), size=rows),
-        "played": np.round(labels * 60 + 60 * random.random(rows)), "label": labels,
-    })  # fmt: skip
+        "played": np.round(labels * 60 + 60 * random.random(rows)),
+        "label": labels,
+    }
+    frame = pd.DataFrame(columns)
     for name in ("genre", "duration", "played", "label"):
         frame[name] = frame[name].mask(random.random(rows) < 0.05)
     return frame
 
 
 def example(kind: str) -> list[dict[str, Any]]:
-    """Features that exercise a registered generator: its `example`, and a statistic for each thing that it provides."""
-    first = {"kind": kind, **GENERATORS.kinds[kind].example}
-    return [first] + [
-        {
-            "kind": "target_mean",
-            **(
-                {"keys": [[name, "item"]]}
-                if role == "id"
-                else {"keys": ["user", "item"], "of": name}
-            ),
-        }
-        for name, role, *_ in GENERATORS.build(first).provides()
-    ]
+    """Return a registered generator's `example`, and a statistic of each thing that it provides."""
+    features = [{"kind": kind, **GENERATORS.kinds[kind].example}]
+    for offer in GENERATORS.build(features[0]).provides():
+        if offer.role == "id":
+            features.append({"kind": "target_mean", "keys": [[offer.column, "item"]]})
+        else:
+            features.append({"kind": "target_mean", "keys": ["user", "item"], "of": offer.column})
+    return features
 
 
 def check_generator(*features: Mapping[str, Any]) -> None:
-    """Run every check on every clock that the generators accept. They may read the columns of `sample_log`."""
-    contracts = [
-        contract for clock in CLOCKS.values() if (contract := Contract.of(features, clock))
-    ]
+    """Run every check on every clock that the generators accept.
+
+    Args:
+        features: Entries of a config's `features`. They may read the columns of `sample_log`.
+    """
+    on_each_clock = [Contract.of(features, clock) for clock in CLOCKS.values()]
+    contracts = [contract for contract in on_each_clock if contract]
     assert contracts, "no clock accepts these generators"
     for contract in contracts:
         contract.check()
 
 
 class Contract:
-    """Ticks and the snapshot's edge are held fixed throughout."""
+    """The promises, for some generators on one clock. The ticks and the snapshot's edge stay fixed."""
 
-    def __init__(self, history: History) -> None:
-        self.history = history
-        self.log = history.log
-        self.ticks = history.ticks
-        self.config = history.config
-        self.learnt = engine.fit(self.config.plan(), history.timeline())
-        self.features = self._features(history, self.learnt)
+    def __init__(self, plan: Plan, events: Events) -> None:
+        self.events = events
+        self.log = events.log
+        self.ticks = events.ticks
+        self.clock = events.clock
+        self.engine = Engine(plan).fit(Timeline.of(events))
+        self.features = _features(self.engine, events)
         assert np.isfinite(self.features).any(), "it gives no feature"
-        is_seen = self.ticks.events >= np.quantile(self.ticks.events, 0.7, method="lower")
+        is_late = self.ticks.events >= np.quantile(self.ticks.events, 0.7, method="lower")
         random = np.random.default_rng(0)
-        self.probes = [
-            *random.choice(rows_where(is_seen), PROBES - 1),
-            random.choice(rows_where(~is_seen)),
-        ]
+        self.probes = list(random.choice(rows_where(is_late), PROBES - 1))
+        """The rows that are checked: mostly late ones, which have history."""
+        self.probes.append(random.choice(rows_where(~is_late)))
 
     @classmethod
-    def of(
-        cls, features: Sequence[Mapping[str, Any]], clock: Mapping[str, Any]
-    ) -> "Contract | None":
-        """None if the generators refuse the clock."""
-        config = load_config(
-            {"data": DATA, "clock": clock, "features": features}, train=sample_log()
-        )
+    def of(cls, features: Sequence[Mapping[str, Any]], clock: Mapping[str, Any]) -> Self | None:
+        """Return the contract on `sample_log`, or None if the generators refuse the clock."""
+        settings = {"data": DATA, "clock": clock, "features": features}
+        config = load_config(settings, train=sample_log())
         try:
-            config.plan()
+            plan = config.plan()
         except InputError:
             return None
-        reader = Reader.open(config.data, config.needs())
-        return cls(History.of(config, reader.training_log(reader.table(config.data.train))))
+        return cls(plan, open_log(config).events)
 
     def check(self) -> None:
-        for check in (
-            self.no_leak,
-            self.no_leak_at_edges,
-            self.no_skew,
-            self.no_company,
-            self.keeps_warm,
-        ):
-            check()
+        """Check every promise."""
+        self.no_leak()
+        self.no_leak_at_edges()
+        self.no_skew()
+        self.no_company()
+        self.keeps_warm()
 
     def no_leak(self) -> None:
-        """Changing or deleting what a row may not see, or its own label and outcomes, changes none of its features."""
+        """Changing or deleting what a row may not see, or its own answers, changes no feature."""
         for row in self.probes:
             changed = self._scrambled(row)
             kept = rows_where(self._seen_by(row) | (np.arange(len(self.log)) == row))
-            for history, place in [
-                (changed, row),
-                (changed.take(kept), int(np.searchsorted(kept, row))),
-            ]:
-                # A row inside the snapshot must get nothing from it, so what was learnt there may stay.
-                learnt = (
-                    self._refitted(history)
-                    if self.ticks.events[row] > self.learnt.edge
-                    else self.learnt
-                )
-                self._assert_equal(
-                    self._features(history, learnt)[place], self.features[row], "leak"
-                )
+            cases = [(changed, row), (changed.take(kept), int(np.searchsorted(kept, row)))]
+            for events, place in cases:
+                # A row inside the snapshot must get nothing from it, so what was learnt may stay.
+                engine = self.engine if self._is_in_snapshot(row) else self._refitted(events)
+                self._assert_equal(_features(engine, events)[place], self.features[row], "leak")
 
     def no_leak_at_edges(self) -> None:
-        """As `no_leak`, for the rows on which a kernel takes another branch: see `_edge_rows`."""
+        """As `no_leak`, for the rows on which a kernel takes another branch."""
         for row in self._edge_rows():
-            self._assert_equal(
-                self._features(self._scrambled(row), self.learnt)[row], self.features[row], "leak"
-            )
-
-    def _edge_rows(self) -> list[int]:
-        """The log's ends, a tie, a blank, and a key's first and second row: for the user, and for every other id."""
-        order = self.history.timeline().origin
-        order = order[self.log.is_labelled[order]]
-        ticks = self.ticks.events[order]
-        ties = order[1:][np.diff(ticks) == 0]
-        rows = [order[0], order[1], order[-1], *ties[len(ties) // 2 :][:1]]
-        users = self.log.users
-        others = [
-            self.log.ids(name)
-            for name in self.log.vocabularies
-            if name != self.log.data.user_column
-        ]
-        for ids in [users, *others, *(combine([users, other]) for other in others)]:
-            codes = ids.codes[order]
-            last_to_appear = codes[np.unique(codes, return_index=True)[1].max()]
-            rows += [*order[codes == last_to_appear][:2], *order[codes == 0][:1]]
-        for name, values in self.log.arrays.items():
-            if name.startswith("number:"):
-                rows += [*order[np.isnan(values[order])][-1:]]
-        return list(dict.fromkeys(map(int, rows)))
+            found = _features(self.engine, self._scrambled(row))[row]
+            self._assert_equal(found, self.features[row], "leak")
 
     def no_skew(self) -> None:
-        """A training row gets the features that it would get as a row to predict, given the history it may see."""
+        """A training row gets the features that it would get as a row to predict."""
+        generators = self.engine.plan.generators.values()
+        has_snapshot = any(generator.on_snapshot for generator in generators)
         for row in self.probes:
-            past = self.history.take(rows_where(self._seen_by(row)))
-            rows = np.array([row])
-            tick = (
-                self.ticks.events[rows]
-                if self.config.the_clock.has_order
-                else self.ticks.events[rows] * 0 + 2**32
-            )
-            found = self._predicted(past, rows, tick)[0]
-            is_masked = (
-                np.isnan(self.features[row])
-                & (self.ticks.events[row] <= self.learnt.edge)
-                & self._has_snapshot
-            )
+            past = self.events.take(rows_where(self._seen_by(row)))
+            tick = self.ticks.events[row] if self.clock.has_order else LATER
+            found = self.engine.answer(past, self._query(row, tick)).array()[0]
+            is_masked = np.isnan(self.features[row]) & (has_snapshot and self._is_in_snapshot(row))
             self._assert_equal(found[~is_masked], self.features[row][~is_masked], "skew")
 
     def no_company(self) -> None:
         """A row to predict gets the same features alone as among others, in any order."""
+
+        def predicted(rows: Array) -> Array:
+            queries = Queries.to_predict(self.events, self._unlabelled(rows))
+            return self.engine.answer(self.events, queries).array()
+
         rows = np.random.default_rng(1).permutation(len(self.log))[:60]
-        together = self.history.features(self.learnt, self._unlabelled(rows)).array()
+        together = predicted(rows)
         for place in range(PROBES):
-            alone = self.history.features(self.learnt, self._unlabelled(rows[[place]])).array()
+            alone = predicted(rows[[place]])
             self._assert_equal(alone[0], together[place], "dependence on other rows")
 
     def keeps_warm(self) -> None:
-        """Several short sweeps, which keep nothing but `view.state` between them, give the features of one long one."""
-        clock = self.config.the_clock
-        plan = self.config.plan()
-        if clock.kind not in ("time", "order") or not all(
-            g.keeps_warm for g in plan.generators.values()
-        ):
+        """Short sweeps that keep nothing but the states give the features of one long sweep."""
+        if History(self.clock, self.engine, EventStore.of(self.log)).obstacle:
             return
-        memory = Memory(plan, self.learnt)
-        for row in sorted(self.probes, key=self.ticks.events.__getitem__):
-            later = (
-                self._unlabelled(np.array([row])),
-                Ticks(self.ticks.events[[row]], self.ticks.events[[row]]),
-            )
-            timeline = Timeline.of(clock, self.log, self.ticks, later)
+        flow = Flow(self.clock, EventStore.of(self.log))
+        checkpoint = Checkpoint(self.engine)
+        for row in sorted(self.probes, key=lambda row: (self.ticks.events[row], row)):
+            tick = int(self.ticks.events[row])
+            if isinstance(self.clock, Order):  # a flow has no blocks, so start at the row's own
+                tick = int(np.searchsorted(self.ticks.events, tick))
+            if self._is_in_snapshot(row) != (tick <= self.engine.fitted.edge):
+                continue
+            query = self._query(row, tick)
             with thread_limit(HERE):
-                found = [memory.read(timeline).array()[0] for _ in range(2)][-1]
-                memory.advance(timeline)
+                checkpoint.read(flow, query)  # which must leave no trace
+                checkpoint.fold(flow, tick)
+                found = checkpoint.read(flow, query).array()[0]
             self._assert_equal(found, self.features[row], "state outside view.state")
 
-    @property
-    def _has_snapshot(self) -> bool:
-        return any(generator.on_snapshot for generator in self.config.features)
+    def _edge_rows(self) -> list[int]:
+        """Return the log's ends, a tie, a blank, and the first two rows of a key of each kind."""
+        order = Timeline.of(self.events).origin
+        order = order[self.log.is_labelled[order]]
+        ties = order[1:][np.diff(self.ticks.events[order]) == 0]
+        rows = [order[0], order[1], order[-1]]
+        if len(ties):
+            rows.append(ties[len(ties) // 2])
+
+        users = self.log.users
+        names = [name for name in self.log.vocabularies if name != self.log.data.user_column]
+        others = [self.log.ids(name) for name in names]
+        for ids in [users, *others, *(combine([users, other]) for other in others)]:
+            codes = ids.codes[order]
+            _, first_places = np.unique(codes, return_index=True)
+            last_to_appear = codes[first_places.max()]
+            rows.extend(order[codes == last_to_appear][:2])
+            rows.extend(order[codes == 0][:1])
+        for name, values in self.log.arrays.items():
+            if name.startswith("number:"):
+                rows.extend(order[np.isnan(values[order])][-1:])
+        return list(dict.fromkeys(map(int, rows)))
+
+    def _is_in_snapshot(self, row: int) -> bool:
+        return bool(self.ticks.events[row] <= self.engine.fitted.edge)
 
     def _seen_by(self, row: int) -> Array:
         ticks = self.ticks.events
-        return ticks < ticks[row] if self.config.the_clock.has_order else ticks != ticks[row]
+        return ticks < ticks[row] if self.clock.has_order else ticks != ticks[row]
 
-    def _scrambled(self, row: int) -> History:
-        """With the unseen rows' columns shuffled among them, and all unseen labels and outcomes changed."""
+    def _scrambled(self, row: int) -> Events:
+        """Shuffle the columns of the rows that a row cannot see, and change all unseen answers."""
         random = np.random.default_rng(row)
         arrays = dict(self.log.arrays)
-        unseen = ~self._seen_by(row)
-        is_late = self.config.the_clock.has_order & (self.ticks.labels >= self.ticks.events[row])
-        others = rows_where(unseen & (np.arange(len(unseen)) != row))
+        is_unseen = ~self._seen_by(row)
+        is_late = self.clock.has_order & (self.ticks.labels >= self.ticks.events[row])
         for name in self.log.answer_arrays:
-            arrays[name] = np.where(unseen | is_late, 1 - np.nan_to_num(arrays[name]), arrays[name])
+            changed = 1 - np.nan_to_num(arrays[name])
+            arrays[name] = np.where(is_unseen | is_late, changed, arrays[name])
+        others = rows_where(is_unseen & (np.arange(len(self.log)) != row))
         for name in sorted(arrays.keys() - {"time", *self.log.answer_arrays}):
             arrays[name] = arrays[name].copy()
             arrays[name][others] = arrays[name][random.permutation(others)]
-        return replace(self.history, log=replace(self.log, arrays=arrays))
+        return replace(self.events, log=replace(self.log, arrays=arrays))
 
-    def _refitted(self, history: History) -> FittedGenerators:
-        """What learns from the snapshot learns again. Label-free encodings stay as the training file made them."""
-        timeline = history.timeline()
-        plan = self.config.plan()
-        edge = np.sort(self.ticks.events)[len(self.log) // 2]
+    def _refitted(self, events: Events) -> Engine:
+        """What learns from the snapshot learns again. Encodings that read no label stay."""
+        plan = self.engine.plan
         kept = {
             path: arrays
-            for path, arrays in self.learnt.arrays.items()
+            for path, arrays in self.engine.fitted.arrays.items()
             if not plan.generators[path].on_snapshot
         }
-        return engine.fit_on(
-            plan, timeline, timeline.ticks.events < edge, FittedGenerators(kept, self.learnt.edge)
-        )
-
-    def _features(self, history: History, learnt: FittedGenerators) -> Array:
-        return features_of(
-            self.config, history.timeline(), learnt, np.arange(len(history.log))
-        ).array()
+        timeline = Timeline.of(events)
+        middle_tick = np.sort(self.ticks.events)[len(self.log) // 2]
+        engine = Engine(plan, FittedGenerators(kept, self.engine.fitted.edge))
+        return engine.fit_on(timeline, timeline.ticks.events < middle_tick)
 
     def _unlabelled(self, rows: Array) -> Log:
         log = self.log.take(rows)
-        return replace(
-            log, arrays=log.arrays | {name: log.arrays[name] * np.nan for name in log.answer_arrays}
-        )
+        blanks = {name: log.arrays[name] * np.nan for name in log.answer_arrays}
+        return replace(log, arrays=log.arrays | blanks)
 
-    def _predicted(self, past: History, rows: Array, ticks: Array) -> Array:
-        timeline = Timeline.of(
-            self.config.the_clock,
-            past.log,
-            past.ticks,
-            (self._unlabelled(rows), Ticks(ticks, ticks)),
-        )
-        return features_of(
-            self.config, timeline, self.learnt, len(past.log) + np.arange(len(rows))
-        ).array()
+    def _query(self, row: int, tick: int) -> Queries:
+        ticks = np.array([tick])
+        return Queries.of(self._unlabelled(np.array([row])), Ticks(ticks, ticks))
 
     def _assert_equal(self, found: Array, expected: Array, fault: str) -> None:
-        np.testing.assert_allclose(
-            found, expected, 1e-5, 1e-6, err_msg=f"{fault}, on {self.config.the_clock!r}"
-        )
+        message = f"{fault}, on {self.clock!r}"
+        np.testing.assert_allclose(found, expected, rtol=1e-5, atol=1e-6, err_msg=message)
+
+
+def _features(engine: Engine, events: Events) -> Array:
+    return features_of_events(engine, Timeline.of(events)).array()

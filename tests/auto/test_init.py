@@ -6,7 +6,8 @@ from conftest import cli
 import playhead
 from playhead import InputError
 from playhead.auto.document import Document
-from playhead.pipelines.config import load_config, read_yaml
+from playhead.base.yaml_files import read_yaml
+from playhead.pipelines.config import load_config
 
 
 @pytest.fixture(scope="module")

@@ -1,11 +1,13 @@
 import numpy as np
 import pandas as pd
 import pytest
+from conftest import config_for
 
 import playhead
 from playhead.auto.document import Document
 from playhead.auto.search import edits, tuning
 from playhead.auto.search.evaluator import make_evaluators
+from playhead.features.engine import run_group
 from playhead.pipelines.config import load_config
 from playhead.testing import sample_log
 
@@ -196,3 +198,36 @@ def test_a_comment_beside_a_short_entry_does_not_garble_the_long_one_after_it(tm
     text = "features:\n  - {kind: calendar}  # Beside.\n  - kind: count\n    keys: [user]\n"
     (tmp_path / "c.yaml").write_text(text)
     assert Document.of(tmp_path / "c.yaml").text() == text
+
+
+def test_a_changed_feature_is_the_only_one_that_is_computed_again(log, monkeypatch):
+    features = [
+        {"kind": "one_hot", "keys": ["genre"]},
+        {"kind": "svd", "dimensions": 2, "clusters": 2},
+        {"kind": "additive", "keys": ["user", "item"]},
+        {"kind": "target_mean", "keys": ["genre"], "of": "additive.residual"},
+        {"kind": "count", "keys": ["user"]},
+    ]
+    evaluator = make_evaluators(load_config(config_for(log, features))).selection
+    earlier = evaluator.run(evaluator.config)
+    computed = set()
+
+    def spy(group, *arguments):
+        computed.update(placed.generator for placed in group)
+        return run_group(group, *arguments)
+
+    monkeypatch.setattr("playhead.features.engine.run_group", spy)
+    changes = [
+        ([{"kind": "since", "keys": ["flow"]}, *features], {0}),
+        ([*features[:2], features[2] | {"alpha": 3}, *features[3:]], {2, 3}),
+    ]
+    for changed, expected in changes:
+        config = load_config(config_for(log, changed))
+        computed.clear()
+        reusing = evaluator.run(config, earlier)
+        assert computed == {f"features[{number}]" for number in expected}
+        afresh = evaluator.run(config)
+        pd.testing.assert_frame_equal(
+            reusing.holdout.features.frame(), afresh.holdout.features.frame()
+        )
+        np.testing.assert_array_equal(reusing.predictions, afresh.predictions)

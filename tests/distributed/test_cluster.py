@@ -12,13 +12,10 @@ from conftest import TREES, cli, config_for
 
 import playhead
 from playhead import InputError
-from playhead.base.work import Stopwatch
 from playhead.distributed import boosting, reading, workers
 from playhead.distributed.workers import Workers
 from playhead.features import GENERATORS
 from playhead.pipelines.config import load_config
-from playhead.pipelines.history import History
-from playhead.pipelines.trial import Trial
 
 ANYWHERE = [
     {"kind": "columns", "names": ["duration", "genre", "mood"]},
@@ -216,9 +213,9 @@ def test_a_run_holds_out_the_same_rows_scores_alike_and_predicts_without_the_clu
         np.array_equal(run.log.arrays[name], values, equal_nan=True)
         for name, values in one.log.arrays.items()
     )
-    trial = Trial.of(History.of(run.config, run.log), Stopwatch())
-    scored = run.results.validation.set_index("row")["prediction"][trial.held_rows]
-    np.testing.assert_allclose(trial.predict(run.validated)[1], scored)
+    holdout = run.holdout()
+    scored = run.results.validation.set_index("row")["prediction"][holdout.validation.file_rows]
+    np.testing.assert_allclose(holdout.predict(run.validated).blended, scored)
 
 
 def test_what_cannot_be_partitioned_is_refused_by_name_before_any_work(parts, monkeypatch):

@@ -3,10 +3,10 @@ from typing import ClassVar
 import numpy as np
 import pandas as pd
 import pytest
-from conftest import TREES, config_for, featurize
+from conftest import HAS_GENSIM, KINDS, TREES, config_for, featurize
 
 import playhead
-from playhead.features import GENERATORS, Statistic
+from playhead.features import Statistic
 from playhead.testing import CLOCKS, Contract, check_generator, example, sample_log
 
 VARIANTS = {
@@ -34,7 +34,7 @@ VARIANTS = {
 }
 
 
-@pytest.mark.parametrize("kind", sorted(GENERATORS))
+@pytest.mark.parametrize("kind", KINDS)
 def test_every_generator_keeps_the_promises_on_every_clock_that_it_accepts(kind):
     features = example(kind)
     if kind == "pseudo_target":
@@ -177,7 +177,7 @@ def test_own_or_few_keys_do_not_give_coin_flips_away(keys, clock):
 def test_a_prediction_depends_on_neither_company_nor_threads_nor_the_files_order(log, later, kind):
     features = [
         *example("als"),
-        *example("user2vec"),
+        *example("user2vec" if HAS_GENSIM else "svd"),
         *example("one_hot"),
         {"kind": "target_mean", "keys": ["user", "item"]},
     ]

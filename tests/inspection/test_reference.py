@@ -8,7 +8,7 @@ import pytest
 from conftest import cli
 
 import playhead
-from playhead.pipelines.config import read_yaml
+from playhead.base.yaml_files import read_yaml
 
 
 @pytest.mark.parametrize("recipe", ["auto", "deezer", "emi"])

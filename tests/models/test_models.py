@@ -1,7 +1,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from conftest import FEATURES, config_for, featurize
+from conftest import FEATURES, config_for, featurize, needs_gensim
 from sklearn.metrics import adjusted_rand_score
 
 import playhead
@@ -92,7 +92,9 @@ def test_a_diverging_fit_stops_with_a_message_and_writes_nothing(low_rank, tmp_p
     assert not list(tmp_path.iterdir())
 
 
-@pytest.mark.parametrize("kind", ["cosine_clusters", "svd", "user2vec", "als"])
+@pytest.mark.parametrize(
+    "kind", ["cosine_clusters", "svd", "als", pytest.param("user2vec", marks=needs_gensim)]
+)
 def test_an_embedding_recovers_planted_taste_groups(kind):
     random = np.random.default_rng(0)
     rows = 40_000
@@ -166,6 +168,7 @@ def test_a_models_contributions_sum_to_its_prediction(log, later, model, target)
     assert len(why) > 3
 
 
+@needs_gensim
 def test_user2vec_places_more_users_than_its_budget_allows_by_their_items():
     random = np.random.default_rng(0)
     rows = 60_000

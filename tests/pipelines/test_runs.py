@@ -13,14 +13,13 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from conftest import TREES, cli, config_for
+from conftest import EVERY_GENERATOR, TREES, cli, config_for, swept_features
 
 import playhead
 from playhead import InputError
 from playhead.base.files import atomic
 from playhead.data.log import Log
-from playhead.features import GENERATORS
-from playhead.testing import example
+from playhead.pipelines.folder import UNCHECKED
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 
@@ -53,7 +52,7 @@ def test_a_moved_run_predicts_without_its_inputs_for_every_generator_and_model(
         tmp_path / "in" / "items.parquet"
     )
     features, data = (
-        [f for kind in GENERATORS for f in example(kind)],
+        EVERY_GENERATOR,
         {"joins": [{"file": tmp_path / "in" / "items.parquet", "by": "item"}]},
     )
     models = [TREES, "lightgbm", "fm", {"kind": "bayesian_fm", "sweeps": 4}, "net"]
@@ -91,7 +90,24 @@ def test_a_run_of_format_1_opens_whole_and_predicts_as_it_did_but_for_the_order_
     assert len(playhead.load(tmp_path / "newer").log) == len(run.log) + len(run.predictions)
 
     monkeypatch.setattr(Log, "tie_keys", ties_as_in_format_1)
-    np.testing.assert_allclose(run.predict(tmp_path / "test.csv"), run.predictions, atol=1e-5)
+    found = playhead.predict(tmp_path / "run", tmp_path / "test.csv")
+    np.testing.assert_allclose(found, run.predictions, atol=1e-5)
+
+
+@pytest.mark.parametrize("run_format", [2, 3])
+def test_a_run_of_a_later_format_opens_whole_and_predicts_as_it_did(run_format, tmp_path):
+    shutil.unpack_archive(FIXTURES / f"run-format-{run_format}.zip", tmp_path)
+    before = contents(tmp_path / "run")
+    run = playhead.load(tmp_path / "run")
+    rows = tmp_path / "test.csv"
+    np.testing.assert_allclose(run.predict(rows), run.predictions, atol=1e-5)
+    # This fails if a statistic's state has changed, and STATE_VERSION has not.
+    pd.testing.assert_frame_equal(run.features(rows).features.frame(), swept_features(run, rows))
+    assert playhead.leaderboard(run)["test"][0] == run.metrics["test"]
+    assert "Importance by feature" in playhead.report(run)
+    playhead.observe(run, rows, tmp_path / "newer")
+    assert len(playhead.load(tmp_path / "newer").log) == len(run.log) + len(run.predictions)
+    assert contents(tmp_path / "run") == before
 
 
 def test_each_damaged_file_is_refused_by_name(run):
@@ -104,6 +120,21 @@ def test_each_damaged_file_is_refused_by_name(run):
                 (run / name).write_bytes(saved)
 
 
+def test_a_changed_byte_is_found_when_its_file_is_read(project, run):
+    def use_all_of_it():
+        loaded = playhead.load(run)
+        loaded.warm().predict(project / "test.csv")
+        playhead.report(loaded)
+        loaded.save(run.parent / "copy")
+
+    for name, saved in contents(run).items():
+        if name.name not in UNCHECKED:
+            (run / name).write_bytes(bytes([saved[0] ^ 1]) + saved[1:])
+            with pytest.raises(InputError, match=f"is damaged: {name.as_posix()}"):
+                use_all_of_it()
+            (run / name).write_bytes(saved)
+
+
 def test_a_newer_format_is_refused_and_other_library_versions_are_not(run, monkeypatch):
     monkeypatch.setattr("playhead.pipelines.record.version", lambda _: "0.0.1")
     playhead.train(playhead.load(run).config, run, force=True)
@@ -114,9 +145,9 @@ def test_a_newer_format_is_refused_and_other_library_versions_are_not(run, monke
 
 
 def test_a_run_reads_no_file_outside_it(run, tmp_path):
-    (run / "history" / "rows.parquet").rename(tmp_path / "outside.parquet")
-    (run / "history" / "rows.parquet").symlink_to(tmp_path / "outside.parquet")
-    with pytest.raises(InputError, match=r"rows\.parquet"):
+    (run / "history" / "blocks0.bin").rename(tmp_path / "outside.parquet")
+    (run / "history" / "blocks0.bin").symlink_to(tmp_path / "outside.parquet")
+    with pytest.raises(InputError, match=r"blocks0\.bin"):
         playhead.load(run)
 
 

@@ -3,19 +3,19 @@ import json
 import numpy as np
 import pandas as pd
 import pytest
-from conftest import FEATURES, TREES, cli, config_for
+from conftest import EVERY_GENERATOR, FEATURES, TREES, cli, config_for
 
 import playhead
 from playhead import InputError
-from playhead.base.work import Stopwatch
 from playhead.pipelines.config import load_config
-from playhead.pipelines.history import read_history
-from playhead.pipelines.trial import Trial
-from playhead.tasks.training_rows import training_rows
+from playhead.pipelines.holdout import LocalHoldout
+from playhead.pipelines.opening import open_for_training
+from playhead.tasks.label import LabelTask
 
 
-def history_of(config):
-    return read_history(load_config(config))[0]
+def holdout_of(config):
+    opened = open_for_training(load_config(config))
+    return LocalHoldout.of(opened.config, opened.events)
 
 
 def test_a_run_beats_the_constant_and_predicts_in_the_order_of_its_input(log, later, tmp_path):
@@ -59,7 +59,7 @@ def test_validation_rows_see_each_other_only_when_live(live):
         "features": [{"kind": "count", "keys": "user"}],
         "validation": {"kind": "last_n", "n": 3, "live": live},
     }
-    counts = Trial.of(history_of(config), Stopwatch()).validation.dense[0]
+    counts = holdout_of(config).validation.features.dense[0]
     assert counts.tolist() == ([17, 17, 18, 18, 19, 19] if live else [17] * 6)
 
 
@@ -67,26 +67,35 @@ def test_windows_count_back_from_validation_and_in_the_refit_from_the_end():
     frame = pd.DataFrame({"user": 1, "time": range(20), "label": np.arange(20) % 2})
     data = {"train": frame, "user": "user", "time": "time", "target": "label"}
     sections = {"clock": "peel", "validation": "last_n", "models": [TREES | {"window": [3, 6]}]}
-    history = history_of({"data": data, "features": [], **sections})
-    assert Trial.of(history, Stopwatch()).train_rows.tolist() == [13, 14, 15, 16]
-    assert np.flatnonzero(training_rows(history)[0]).tolist() == [14, 15, 16, 17]
+    config = {"data": data, "features": [], **sections}
+    assert holdout_of(config).training.queries.rows.tolist() == [13, 14, 15, 16]
+    opened = open_for_training(load_config(config))
+    assert opened.config.task().training(opened.events).queries.rows.tolist() == [14, 15, 16, 17]
 
 
 def test_choosing_training_rows_leaves_history_whole(log):
-    trial = Trial.of(
-        history_of(
-            config_for(log, models=[TREES | {"last": "5h", "where": {"flow": 1}}], validation="cut")
-        ),
-        Stopwatch(),
-    )
-    past = log.drop(trial.held_rows).loc[lambda rows: rows.time < log.time[trial.held_rows].min()]
-    expected = past[(past.time > past.time.max() - 5 * 3600) & (past.flow == 1)].dropna(
-        subset="label"
-    )
-    assert len(trial.train) == len(expected)
-    assert (
-        trial.train.frame()["count(item)"].sum()
-        == playhead.featurize(config_for(log))["count(item)"][expected.index].sum()
+    models = [TREES | {"last": "5h", "where": {"flow": 1}}]
+    holdout = holdout_of(config_for(log, models=models, validation="cut"))
+    past = log[log.time < log.time[holdout.validation.file_rows].min()]
+    is_chosen = (past.time > past.time.max() - 5 * 3600) & (past.flow == 1)
+    expected = past[is_chosen].dropna(subset="label")
+    assert len(holdout.training) == len(expected)
+    counts = playhead.featurize(config_for(log))["count(item)"]
+    assert holdout.training.features.frame()["count(item)"].sum() == counts[expected.index].sum()
+
+
+@pytest.mark.parametrize("clock", ["time", {"kind": "time", "refresh": "1h"}, "order"], ids=str)
+def test_the_refit_reuses_the_features_of_a_live_cut_and_learns_the_same(
+    log, later, clock, monkeypatch
+):
+    validation = {"kind": "cut", "live": True}
+    config = config_for(log, EVERY_GENERATOR, clock=clock, validation=validation)
+    with monkeypatch.context() as patch:
+        patch.setattr("playhead.pipelines.local.Timeline", None)
+        reused = playhead.train(config, test=later)
+    monkeypatch.setattr(LabelTask, "validates_as_it_refits", lambda _: False)
+    pd.testing.assert_frame_equal(
+        playhead.train(config, test=later).predictions, reused.predictions
     )
 
 

@@ -3,17 +3,18 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pandas as pd
 import pytest
-from conftest import TREES, config_for, featurize
+from conftest import EVERY_GENERATOR, TREES, config_for, featurize, swept_features
 
 import playhead
 from playhead import InputError
-from playhead.features import GENERATORS
-from playhead.features.memory import Memory
-from playhead.pipelines.history import History
+from playhead.features.engine import Engine
+from playhead.history.events import Events
+from playhead.history.queries import Queries
+from playhead.pipelines.holdout import Predictions
 from playhead.testing import example, sample_log
 
-EVERYTHING = [feature for kind in sorted(GENERATORS) for feature in example(kind)]
-EVERYTHING += [
+EVERYTHING = [
+    *EVERY_GENERATOR,
     {"kind": "count", "keys": ["user", "item"], "span": "30m"},
     {"kind": "spread", "keys": "user", "of": "played"},
 ]
@@ -44,13 +45,14 @@ def features(run, rows):
 def warm_features(warm, rows, monkeypatch):
     """What the models are given, when no sweep of the whole history is allowed."""
     given = []
+
+    def estimate(run, found):
+        given.append(found.frame())
+        return Predictions(None, np.zeros(len(found)))
+
     with monkeypatch.context() as patch:
-        patch.setattr(History, "features", None)
-        patch.setattr(
-            playhead.Run,
-            "estimate",
-            lambda _, found: (given.append(found.frame()), np.zeros(len(found))),
-        )
+        patch.setattr(Engine, "answer", None)
+        patch.setattr(playhead.Run, "estimate", estimate)
         warm.predict(rows)
     return given[0]
 
@@ -65,9 +67,9 @@ def test_observing_day_by_day_gives_the_features_of_one_batch_for_every_generato
             tmp_path / str(day - 1), stream[300 + 300 * day : 600 + 300 * day], tmp_path / str(day)
         )
     whole = run.reader.later_log(run.reader.table(stream[:1500]), run.log, "required")
-    batch = History.of(run.config, whole).features(
-        run.learnt, run.reader.later_log(run.reader.table(stream[1500:]), whole)
-    )
+    events = Events.of(run.config.the_clock, whole)
+    asked = run.reader.later_log(run.reader.table(stream[1500:]), whole)
+    batch = run.history.engine.answer(events, Queries.to_predict(events, asked))
     pd.testing.assert_frame_equal(
         features(playhead.load(tmp_path / "3"), stream[1500:]), batch.frame(), check_exact=True
     )
@@ -82,7 +84,7 @@ def test_a_warm_run_gives_the_features_of_a_batch_for_every_generator(stream, cl
         found = warm_features(warm, rows := stream[start + 20 : start + 50], monkeypatch)
         if start % 220 == 0:
             pd.testing.assert_frame_equal(
-                found, features(run.observe(stream[600 : start + 20]), rows), rtol=1e-5
+                found, swept_features(run.observe(stream[600 : start + 20]), rows), rtol=1e-5
             )
 
 
@@ -371,13 +373,14 @@ def test_a_late_label_sweeps_only_the_rows_since_its_event(stream, clock, monkey
     warm = run.warm()
     for start in range(1000, 1600, 50):
         warm.observe(waiting[start : start + 50])
-    swept, advance = [], Memory.advance
+    swept = []
+    features_of = Engine.features
 
-    def spy(memory, timeline, **options):
-        swept.append(len(timeline.log))
-        return advance(memory, timeline, **options)
+    def spy(engine, context, reads):
+        swept.append(len(context.log))
+        return features_of(engine, context, reads)
 
-    monkeypatch.setattr(Memory, "advance", spy)
+    monkeypatch.setattr(Engine, "features", spy)
     for row in late:
         warm.observe({"id": row, "label": 1})
         found = warm_features(warm, stream[1610:1650], monkeypatch)
@@ -385,4 +388,4 @@ def test_a_late_label_sweeps_only_the_rows_since_its_event(stream, clock, monkey
     expected = run.observe(
         waiting[1000:].assign(label=stream.label.mask(stream.index.isin(late), 1))
     )
-    pd.testing.assert_frame_equal(found, features(expected, stream[1610:1650]), rtol=1e-5)
+    pd.testing.assert_frame_equal(found, swept_features(expected, stream[1610:1650]), rtol=1e-5)

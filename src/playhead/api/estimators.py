@@ -1,4 +1,4 @@
-"""Playhead inside scikit-learn: the features as a transformer, and the validations as `cv=` objects."""
+"""Playhead inside scikit-learn: the features as a transformer, and validations for `cv=`."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
@@ -12,40 +12,48 @@ from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.model_selection import BaseCrossValidator
 from sklearn.utils.validation import check_is_fitted
 
-from playhead.base.arrays import Array, rows_where
+from playhead.base.arrays import Array
 from playhead.base.errors import InputError
 from playhead.data.arrow import as_arrow, is_text
-from playhead.data.reader import Reader
 from playhead.data.sources import read_table
-from playhead.features import engine
+from playhead.features.engine import Engine
 from playhead.features.generator import portable
+from playhead.history.store import EventStore
+from playhead.history.timeline import Timeline
 from playhead.pipelines.config import load_config
-from playhead.pipelines.history import History, features_of, open_history
+from playhead.pipelines.featurize import features_of_events
+from playhead.pipelines.history import History
+from playhead.pipelines.opening import OpenedLog, open_log
 
 LABEL = "(label)"
 
 
-def _read(
-    rows: Any, labels: Any, data: Mapping[str, Any], **sections: Any
-) -> tuple[History, Reader]:
+def _read(rows: Any, labels: Any, data: Mapping[str, Any], **sections: Any) -> OpenedLog:
+    """Read X and y as the training file of a config with these sections."""
     table = read_table(rows, what="X")
     column = pa.nulls(len(table)) if labels is None else as_arrow(np.ravel(labels))
     if len(column) != len(table):
         raise InputError(f"X has {len(table)} rows, and y {len(column)}.")
     data = {**data, "train": table.arrow.append_column(LABEL, column), "target": LABEL}
-    if is_text(column.type) and len(classes := pc.unique(column).drop_null()) == 2:
-        data.setdefault(
-            "positive", max(classes.to_pylist())
-        )  # as scikit-learn's classifiers take it
+    if is_text(column.type):
+        classes = pc.unique(column).drop_null().to_pylist()
+        if len(classes) == 2:
+            data.setdefault("positive", max(classes))  # as scikit-learn's classifiers take it
     given = {name: value for name, value in sections.items() if value is not None}
-    return open_history(load_config({"data": data, **given}))[:2]
+    return open_log(load_config({"data": data, **given}))
 
 
 class Featurizer(TransformerMixin, BaseEstimator):  # type: ignore[misc]
-    """`features` and `clock` as in a config, and `data` with its roles, such as `{"user": "user_id", "time": "ts"}`.
+    """A config's features as a scikit-learn transformer.
 
-    `fit_transform` gives each row the features of its own past. `transform` takes rows as rows to predict, so the two
-    differ on the training rows, as with scikit-learn's `TargetEncoder`.
+    `fit_transform` gives each row the features of its own past. `transform` takes its rows as rows
+    to predict. So the two differ on the training rows, as with scikit-learn's `TargetEncoder`.
+
+    Args:
+        features: The generators, as in a config.
+        data: The columns' roles, such as `{"user": "user_id", "time": "ts"}`.
+        clock: The clock, as in a config.
+        seed: The seed of the generators that learn.
     """
 
     def __init__(
@@ -57,43 +65,50 @@ class Featurizer(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         self.seed = seed
 
     def fit(self, X: Any, y: Any = None) -> Self:
+        """Take the rows of `X`, with the labels `y`, as history."""
         self.fit_transform(X, y)
         return self
 
     def fit_transform(self, X: Any, y: Any = None) -> pd.DataFrame:
-        self.history_, self.reader_ = _read(
-            X, y, self.data, features=self.features, clock=self.clock, seed=self.seed
-        )
-        config = self.history_.config
-        timeline = self.history_.timeline()
-        self.learnt_ = engine.fit(config.plan(), timeline)
-        frame = features_of(config, timeline, self.learnt_, np.arange(len(timeline.log))).frame()
+        """As `fit`, and return each row's features from the rows before it."""
+        opened = _read(X, y, self.data, features=self.features, clock=self.clock, seed=self.seed)
+        timeline = Timeline.of(opened.events)
+        engine = Engine(opened.config.plan()).fit(timeline)
+        frame = features_of_events(engine, timeline).frame()
+        self.reader_ = opened.reader
+        self.history_ = History(opened.events.clock, engine, EventStore.of(opened.events.log))
         self.names_ = np.array([portable(name) for name in frame.columns], object)
-        self.feature_names_in_ = np.array(
-            [name for name in self.reader_.facts.columns if name != LABEL], object
-        )
-        self.n_features_in_ = len(self.feature_names_in_)
-        return _indexed_like(frame.set_axis(self.names_, axis=1), X)
+        inputs = [name for name in self.reader_.facts.columns if name != LABEL]
+        self.feature_names_in_ = np.array(inputs, object)
+        self.n_features_in_ = len(inputs)
+        return self._labelled(frame, X)
 
     def transform(self, X: Any) -> pd.DataFrame:
+        """Return the features of rows to predict. None of them sees another."""
         check_is_fitted(self)
-        later = self.reader_.later_log(self.reader_.table(X), self.history_.log)
-        return _indexed_like(
-            self.history_.features(self.learnt_, later).frame().set_axis(self.names_, axis=1), X
-        )
+        rows = self.reader_.later_log(self.reader_.table(X), self.history_.schema)
+        return self._labelled(self.history_.features(rows).frame(), X)
 
     def get_feature_names_out(self, input_features: Any = None) -> Array:
+        """Return the features' names."""
         check_is_fitted(self)
         return self.names_
 
-
-def _indexed_like(frame: pd.DataFrame, rows: Any) -> pd.DataFrame:
-    return frame.set_axis(rows.index) if isinstance(rows, pd.DataFrame) else frame
+    def _labelled(self, frame: pd.DataFrame, rows: Any) -> pd.DataFrame:
+        frame = frame.set_axis(self.names_, axis=1)
+        return frame.set_axis(rows.index) if isinstance(rows, pd.DataFrame) else frame
 
 
 @dataclass
 class Splitter(BaseCrossValidator):  # type: ignore[misc]
-    """A `validation`, with `data` and `clock` as for `Featurizer`. A cut gives a split for each of its `periods`."""
+    """A config's validation as a `cv=` object. A cut gives a split for each of its `periods`.
+
+    Args:
+        validation: The validation, as in a config.
+        data: The columns' roles, as for `Featurizer`.
+        clock: The clock, as in a config.
+        seed: The seed of a validation that draws its rows.
+    """
 
     validation: Any
     data: Mapping[str, Any] = field(default_factory=dict)
@@ -101,19 +116,18 @@ class Splitter(BaseCrossValidator):  # type: ignore[misc]
     seed: int = 0
 
     def get_n_splits(self, X: Any = None, y: Any = None, groups: Any = None) -> int:
+        """Return how many splits there are. The arguments are ignored."""
         return self.validation.get("periods", 1) if isinstance(self.validation, Mapping) else 1
 
     def split(self, X: Any, y: Any = None, groups: Any = None) -> Iterator[tuple[Array, Array]]:
+        """Yield the numbers of the training rows and of the validation rows, the latest first."""
         table = read_table(X, what="X")
         labels = np.zeros(len(table))  # every row is there to be scored
-        history = _read(
-            table, labels, self.data, features=[], clock=self.clock, validation=self.validation
-        )[0]
-        clock = history.config.the_clock
-        validation = history.config.the_validation
-        rows = np.arange(len(history.log))
+        sections = {"features": [], "clock": self.clock, "validation": self.validation}
+        config, events, *_ = _read(table, labels, self.data, **sections)
+        rows = np.arange(len(events))
         for _ in range(self.get_n_splits()):
-            log = history.log.take(rows)
-            held = validation.held(log, clock, self.seed)
-            yield rows[~held], rows[rows_where(held & clock.matching(log))]
-            rows = rows[~held]
+            log = events.log.take(rows)
+            is_held = config.the_validation.held(log, events.clock, self.seed)
+            yield rows[~is_held], rows[is_held & events.clock.matching(log)]
+            rows = rows[~is_held]

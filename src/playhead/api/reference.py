@@ -150,7 +150,7 @@ def _field_docstrings(cls: type) -> dict[str, str]:
 def _class_body(cls: type) -> list[ast.stmt]:
     try:
         source = inspect.getsource(cls)
-    except (OSError, TypeError):  # a class that was defined in a notebook has no source
+    except OSError, TypeError:  # a class that was defined in a notebook has no source
         return []
     definition = ast.parse(textwrap.dedent(source)).body[0]
     return cast("ast.ClassDef", definition).body

@@ -20,8 +20,9 @@ from playhead.auto.yaml_text import (
 from playhead.base.errors import InputError
 from playhead.base.places import Place, place
 from playhead.base.settings import as_list
+from playhead.base.yaml_files import read_yaml
 from playhead.data.settings import as_source, is_frame, moved, relative_to
-from playhead.pipelines.config import Config, ConfigLike, parse_config, read_yaml
+from playhead.pipelines.config import Config, ConfigLike, parse_config
 
 Entry = dict[str, Any]
 """A generator or a model, as a config has it."""

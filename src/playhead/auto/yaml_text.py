@@ -13,7 +13,7 @@ import itertools
 import re
 import textwrap
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, override
 
 from ruamel.yaml import YAML
 from ruamel.yaml.comments import Comment, CommentedMap, CommentedSeq
@@ -24,7 +24,6 @@ from ruamel.yaml.nodes import ScalarNode
 from ruamel.yaml.representer import RoundTripRepresenter
 from ruamel.yaml.scalarstring import FoldedScalarString, LiteralScalarString
 from ruamel.yaml.tokens import CommentToken, FlowEntryToken
-from typing_extensions import override
 
 Collection = CommentedMap | CommentedSeq
 

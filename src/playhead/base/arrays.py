@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import numba
 import numpy as np
@@ -12,10 +12,8 @@ Array = NDArray[Any]
 Arrays = dict[str, Array]
 """What a generator or model has learnt: plain arrays, so that a run holds no pickle."""
 
-F = TypeVar("F", bound=Callable[..., Any])
 
-
-def kernel(function: F) -> F:
+def kernel[F: Callable[..., Any]](function: F) -> F:
     """Compile a serial loop that releases the GIL.
 
     A kernel may call kernels of its own file only: the cache does not notice edits elsewhere.
@@ -23,12 +21,12 @@ def kernel(function: F) -> F:
     return _compile(function)
 
 
-def fast_kernel(function: F) -> F:
+def fast_kernel[F: Callable[..., Any]](function: F) -> F:
     """Compile a kernel whose sums may be reordered, so that they use vector instructions."""
     return _compile(function, fastmath={"reassoc", "contract", "nsz", "arcp"})
 
 
-def _compile(function: F, **options: Any) -> F:
+def _compile[F: Callable[..., Any]](function: F, **options: Any) -> F:
     compiled = numba.njit(nogil=True, error_model="numpy", **options)(function)
     with contextlib.suppress(RuntimeError):  # no folder can be written: compile in each process
         compiled.enable_caching()

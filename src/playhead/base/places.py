@@ -33,7 +33,7 @@ class Url:
     def __str__(self) -> str:
         return self.text
 
-    def __truediv__(self, name: str) -> "Url":
+    def __truediv__(self, name: str) -> Url:
         return Url(f"{self.text.rstrip('/')}/{name}")
 
     @property
@@ -47,7 +47,7 @@ class Url:
         return PurePosixPath(self.text).suffix
 
     @property
-    def parent(self) -> "Url":
+    def parent(self) -> Url:
         """The URL of the folder that holds it."""
         return Url(self.text.rstrip("/").rpartition("/")[0])
 

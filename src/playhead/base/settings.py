@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 from importlib.metadata import entry_points
-from typing import Annotated, Any, Generic, TypeVar, cast
+from typing import Annotated, Any, cast
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError, model_validator
 from pydantic_core import ErrorDetails, PydanticCustomError
@@ -68,11 +68,7 @@ class Settings(BaseModel):
         return given
 
 
-S = TypeVar("S", bound=Settings)
-T = TypeVar("T", bound=Settings)
-
-
-def parse(settings: type[S], given: Any) -> S:
+def parse[S: Settings](settings: type[S], given: Any) -> S:
     """Return `given` as checked settings of this class.
 
     InputError reports every mistake under its path, such as `features[2].alpha`.
@@ -94,7 +90,7 @@ def _describe_mistake(mistake: ErrorDetails) -> str:
     return f"{path}: {message}" if path else message
 
 
-class Registry(Generic[S]):
+class Registry[S: Settings]:
     """The classes of settings that a config's `kind` can name.
 
     `what` says what they are, such as "generator". Other packages add their classes through the
@@ -111,7 +107,7 @@ class Registry(Generic[S]):
             self.kinds.setdefault(entry.name, entry.load())
         return iter(self.kinds)
 
-    def register(self, cls: type[T]) -> type[T]:
+    def register[T: Settings](self, cls: type[T]) -> type[T]:
         """Add a class under the default of its `kind` field. Use this as a class decorator."""
         kind = cls.model_fields["kind"].default
         self.kinds[kind] = cast("type[S]", cls)

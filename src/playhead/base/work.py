@@ -11,15 +11,12 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import psutil
 from tqdm import tqdm
 
 from playhead.base.errors import InputError
-
-T = TypeVar("T")
-R = TypeVar("R")
 
 logger = logging.getLogger("playhead")
 _limit: ContextVar[int | None] = ContextVar("threads", default=None)
@@ -64,7 +61,7 @@ def threads() -> int:
 
 
 @contextmanager
-def _temporarily(variable: ContextVar[T], value: T) -> Iterator[None]:
+def _temporarily[T](variable: ContextVar[T], value: T) -> Iterator[None]:
     token = variable.set(value)
     try:
         yield
@@ -108,7 +105,7 @@ def progress(label: str, total: int | None) -> Iterator[Callable[[], None]]:
         yield step
 
 
-def in_parallel(function: Callable[[T], R], items: Iterable[T], label: str = "") -> list[R]:
+def in_parallel[T, R](function: Callable[[T], R], items: Iterable[T], label: str = "") -> list[R]:
     """Return the function's result for each item, in order, computed on a pool of threads."""
     if _limit.get() == HERE:
         return [function(item) for item in items]
@@ -133,7 +130,7 @@ class Memo:
         self._locks: dict[Hashable, threading.Lock] = {}
         self._values: dict[Hashable, Any] = {}
 
-    def __call__(self, name: Hashable, compute: Callable[[], T]) -> T:
+    def __call__[T](self, name: Hashable, compute: Callable[[], T]) -> T:
         """Return the value of this name, and compute it if no thread has done so yet."""
         with self._locks.setdefault(name, threading.Lock()):
             if name not in self._values:

@@ -34,7 +34,7 @@ def as_arrow(column: Any) -> pa.Array:
     try:
         # Arrow takes a NumPy array much sooner than a Series.
         return pa.array(np.asarray(column) if is_numpy else column, from_pandas=True)
-    except (pa.ArrowException, OverflowError):
+    except pa.ArrowException, OverflowError:
         texts = pd.Series(column, dtype=object).map(str, na_action="ignore")
         return pa.array(texts, pa.string(), from_pandas=True)
 

@@ -32,6 +32,8 @@ class Ids:
 
     codes: Array
     size: int
+    name: str = ""
+    """The column or the key that they stand for, by which a statistic's state is known."""
 
 
 def distinct(values: pa.Array) -> tuple[Array, pa.Array]:
@@ -159,23 +161,32 @@ class Vocabulary:
         return self._labels.take(codes).to_pylist()
 
     def lookup(self, labels: pa.Array) -> Array:
-        """The code of each label, or -1."""
-        return pc.index_in(labels, self._labels).fill_null(-1).to_numpy()
+        """Return the code of each label, or -1."""
+        if len(labels) * 16 > len(self):
+            return pc.index_in(labels, self._labels).fill_null(-1).to_numpy()
+        # For a few labels it is faster to hash those, and pass over the vocabulary once.
+        candidates = np.flatnonzero(pc.is_in(self._labels, labels).to_numpy(zero_copy_only=False))
+        places = pc.index_in(labels, self._labels.take(candidates)).fill_null(-1).to_numpy()
+        return np.append(candidates, -1).astype(np.int32)[places]
 
-    def encode(self, places: Array, labels: pa.Array) -> tuple[Array, "Vocabulary"]:
+    def encode(self, places: Array, labels: pa.Array) -> tuple[Array, Vocabulary]:
         """The codes of the cells, and the vocabulary grown by the ids that it lacked."""
         codes = self.lookup(labels)
         if (codes >= 0).all():
             return gather(codes, places), self
         return self.grown(pc.unique(labels.filter(codes < 0))).encode(places, labels)
 
-    def grown(self, labels: pa.Array) -> "Vocabulary":
+    def grown(self, labels: pa.Array) -> Vocabulary:
         return Vocabulary(pa.concat_arrays([self._labels, labels]), self.known)
 
     @cached_property
     def hashes(self) -> Array:
         """A hash of each id's text: unlike its code, it does not depend on the other ids."""
         return hash_texts(self._labels)
+
+    def closed(self) -> Vocabulary:
+        """Return the ids that it has now, in a vocabulary that never changes."""
+        return Vocabulary(self.labels, self.known)
 
     def names(self, codes: Array) -> list[str]:
         """Ids as people read them."""

@@ -1,5 +1,6 @@
 """The log: plain arrays, one entry per row, in the order of the file."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Self
@@ -237,3 +238,28 @@ class Log:
                 values = np.where(np.isnan(values), np.inf, values).astype(np.float64)
             mix_into(hashes, values.view(np.uint64), salt(name))
         return hashes
+
+
+class Activity(NamedTuple):
+    """What a log with times says of its users and of its end."""
+
+    event_counts: Array
+    """By the user's code."""
+    latest_times: Array
+    end: int
+    """A time near the last one, which a few rows that are dated too late cannot move."""
+
+    @classmethod
+    def of(cls, log: Log) -> Activity:
+        """Return the activity in a log."""
+        users = log.users
+        latest_times = np.full(users.size, np.iinfo(np.int64).min)
+        np.maximum.at(latest_times, users.codes, log.when)
+        rank = cls.end_rank(len(log))
+        end = int(np.partition(log.when, rank)[rank])
+        return cls(np.bincount(users.codes, minlength=users.size), latest_times, end)
+
+    @staticmethod
+    def end_rank(rows: int) -> int:
+        """Return the place of `end` among so many sorted times."""
+        return math.ceil(0.999 * (rows - 1))

@@ -223,7 +223,7 @@ def _read_delimited(
         try:
             _, loaded = TextLayout.of(load_text().encode(), form.separator, layout.quote)
             return f"{shown}, line {layout.line_of(loaded, row)}"
-        except (InputError, csv.Error):  # it was in an archive, or a download
+        except InputError, csv.Error:  # it was in an archive, or a download
             return f"{shown}, row {row + 1}"
 
     return Table(shown, layout.names, layout.read(text, columns.choose(layout.names)), place)

@@ -84,7 +84,10 @@ def demo(
         The leaderboard of the two runs.
     """
     # Imported here, so that `simulate` does not wait for the models' libraries.
-    from playhead import init, leaderboard, report, score, train
+    from playhead.api.run import train
+    from playhead.auto.init import init
+    from playhead.inspection.compare import leaderboard, score
+    from playhead.inspection.report import report
 
     out = local(out, "--out")
     best_auc = simulate(rows, out, force=force)

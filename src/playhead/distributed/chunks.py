@@ -11,8 +11,7 @@ from playhead.base.arrays import Array, Arrays, rows_where
 from playhead.distributed.ordering import LABEL_TICK, TICK
 from playhead.distributed.partitions import DiskArray, Partition
 from playhead.distributed.reading import Job
-from playhead.features.context import FittedGenerators
-from playhead.features.memory import Memory
+from playhead.features.state import KeptStates
 from playhead.history.clocks import Folds, Ticks
 from playhead.history.sweep import Sweep
 from playhead.history.timeline import Timeline
@@ -38,7 +37,7 @@ class Spans(NamedTuple):
 class Window(NamedTuple):
     """Its last row, and last read, is a spare one that sees everything, so that all due rows do fold in."""
 
-    memory: Memory
+    states: KeptStates
     timeline: Timeline
     sweep: Sweep
     arrays: Arrays
@@ -54,9 +53,9 @@ def windows(job: Job, partition: Partition, flags: Pass, rows: int) -> Iterator[
         if isinstance(clock, Folds)
         else [_in_order(partition, rows)]
     ):
-        memory = Memory(job.config.plan(), FittedGenerators())
+        states = KeptStates()
         for spans in sweep:
-            yield _window(job, partition, spans, flags, memory)
+            yield _window(job, partition, spans, flags, states)
 
 
 def _in_order(partition: Partition, rows: int) -> Iterator[Spans]:
@@ -113,7 +112,9 @@ def _by_folds(
         )
 
 
-def _window(job: Job, partition: Partition, spans: Spans, flags: Pass, memory: Memory) -> Window:
+def _window(
+    job: Job, partition: Partition, spans: Spans, flags: Pass, states: KeptStates
+) -> Window:
     pieces = []
     top = 0
     for span in sorted(filter(len, spans), key=lambda span: span.start):  # without their overlaps
@@ -146,4 +147,4 @@ def _window(job: Job, partition: Partition, spans: Spans, flags: Pass, memory: M
     timeline = Timeline(
         job.config.the_clock, job.log(arrays), enters, np.zeros(0, np.int32), len(ticks)
     )
-    return Window(memory, timeline, Sweep(history, rows_where(reads), ticks), arrays, spans)
+    return Window(states, timeline, Sweep(history, rows_where(reads), ticks), arrays, spans)

@@ -1,221 +1,247 @@
-"""One phase of training on a cluster, validation or the refit: its features, its models and their predictions."""
+"""Training sets and query sets whose features lie in a cluster's slices.
 
+This process holds only even samples of them.
+"""
+
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import NamedTuple, Self, override
 
 import numpy as np
 
 from playhead.base.arrays import Array, Arrays, gather, rows_where
+from playhead.base.sorting import inverse
 from playhead.data.labels import LabelSummary
-from playhead.data.log import Log
 from playhead.distributed.boosting import boost
-from playhead.distributed.chunks import Pass
-from playhead.distributed.ordering import LATER, PAST, arrange, later_slices, slice_rows
-from playhead.distributed.partitions import Partition, discard
+from playhead.distributed.ordering import TICK
+from playhead.distributed.partitions import discard
 from playhead.distributed.reading import Job
 from playhead.distributed.schedule import Schedule
 from playhead.distributed.splitting import TRAINS, flags_of
-from playhead.distributed.sweeping import SliceFeatures, sweep
+from playhead.distributed.sweeping import SliceFeatures
 from playhead.distributed.workers import Shared, Workers
 from playhead.features.table import Features
+from playhead.history.clocks import Ticks
+from playhead.history.queries import Queries
 from playhead.models import Examples
 from playhead.models.boosters import Rows, can_stop, rows_of, some_rows
 from playhead.models.calibration import with_correction
 from playhead.models.lgbm import LightGBM
 from playhead.models.xgb import XGBoost
-from playhead.pipelines.ensemble import Ensemble, require_features
+from playhead.pipelines.config import Config
+from playhead.pipelines.ensemble import Ensemble
+from playhead.pipelines.fitting import QuerySet, TrainingSet, require_features
 
 SAMPLED_ROWS = 30_000
 MOST_STOPPING_ROWS = 100_000
 
 
+class Sample(NamedTuple):
+    """Some rows of the slices, with their features."""
+
+    features: Features
+    arrays: Arrays
+
+
 @dataclass(frozen=True)
-class Phase:
+class Slices:
+    """The rows that one sweep has read, with their features, on the workers' disk."""
+
     workers: Workers
     shared: Shared
     job: Job
     schedule: Schedule
-    train: list[SliceFeatures]
-    later: list[SliceFeatures]
-    is_skewed: bool = False
-
-    def swept(
-        self, shards: list[Partition], later: Log | None, wanted: Array, live: bool = False
-    ) -> Self:
-        """For shards that have their choices, and rows to predict of which some are `wanted`."""
-        partitions = list(shards)
-        if later:
-            partitions += later_slices(
-                self.workers, self.shared, self.job, shards, later, wanted, live
-            )
-        slices = arrange(
-            self.workers, self.shared, partitions, slice_rows(len(self.schedule.columns))
-        )
-
-        def harvests(flags: Pass) -> list[SliceFeatures]:
-            return sweep(self.workers, self.shared, self.schedule, slices, flags)
-
-        later_harvests = harvests(Pass(None if live else PAST, LATER)) if later else []
-        return replace(self, train=harvests(Pass(PAST, TRAINS)), later=later_harvests)
-
-    def with_loss_chosen(self) -> Self:
-        """By the labels of this phase's training rows. The refit keeps the choice."""
-        if self.job.blank.is_classification:
-            return self
-        parts = [LabelSummary.of(harvest.arrays("target")["target"]) for harvest in self.train]
-        return replace(self, is_skewed=LabelSummary.of_parts(parts).is_skewed)
-
-    def discard(self) -> None:
-        discard(
-            partition
-            for harvest in self.train + self.later
-            for partition in (harvest.rows, *harvest.partitions)
-        )
+    parts: list[SliceFeatures]
 
     def count(self, flag: str) -> list[int]:
-        return [int(harvest.rows.read_one(flag).sum()) for harvest in self.train]
+        """Return how many rows of each slice have a flag."""
+        return [int(part.rows.read_one(flag).sum()) for part in self.parts]
 
-    def sample(self, flag: str, rows: int = SAMPLED_ROWS) -> tuple[Features, Arrays]:
-        """At most about so many of the rows with a flag, evenly along the timeline."""
-        harvests = self.later if flag == LATER else self.train
+    def sample(self, flag: str, rows: int = SAMPLED_ROWS) -> Sample:
+        """Return at most about so many of the rows with a flag, evenly along the timeline."""
         stride = sum(self.count(flag)) // rows + 1
         settings = {"schedule": self.schedule, "flag": flag, "stride": stride}
-        features, arrays = zip(
-            *self.workers.map("sampling", _sample, self.shared, harvests, **settings), strict=True
-        )
-        return _stacked(features), {
-            name: np.concatenate([own[name] for own in arrays]) for name in arrays[0]
+        samples = self.workers.map("sampling", _sample, self.shared, self.parts, **settings)
+        arrays = {
+            name: np.concatenate([sample.arrays[name] for sample in samples])
+            for name in samples[0].arrays
         }
+        return Sample(_stacked([sample.features for sample in samples]), arrays)
 
-    def fit(self, i: int, validated: Arrays | None) -> Arrays:
-        model = self.job.config.models[i]
-        (trains, stops) = flags_of(i)
-        assert isinstance(model, XGBoost | LightGBM)
-        sample = self.sample(trains)
-        unit = float(sample[1]["weight"].mean() or 1) if "weight" in sample[1] else 1.0
-        given = _examples(self.job, i, *sample, unit, self.is_skewed)
-        examples = model.prepared(given)
-        sizes = self.count(trains)
-        require_features(model, examples)
-        params = model.settings(examples, sum(sizes))
-        trees = model.planned(sum(sizes), validated)
-        watch = model.watch(trees, stops_early=False)
-        watched = some_rows(examples)
-        next(
-            model.grow(params, rows_of(examples), watched)
-        )  # a wrong setting shows here, by its name
-        if not trees and any(aside := self.count(stops)):
-            stopping = _examples(
-                self.job, i, *self.sample(stops, MOST_STOPPING_ROWS), unit, self.is_skewed
-            )
-            stopping = model.prepared(stopping)
-            if can_stop(
-                sum(sizes), sum(aside), examples.labels[~sample[1][stops]], stopping.labels
-            ):
-                watch = model.watch(trees, stops_early=True)
-                watched = rows_of(stopping)
-                sizes = np.subtract(sizes, aside).tolist()
-        settings = {
-            "schedule": self.schedule,
-            "i": i,
-            "unit": unit,
-            "stops": watch.stops_early,
-            "is_skewed": self.is_skewed,
-        }
-        filled = [harvest for harvest, size in zip(self.train, sizes, strict=True) if size]
-        parts = list(
-            zip(
-                self.workers.spread(_rows, self.shared, filled, **settings),
-                filter(None, sizes),
-                strict=True,
-            )
-        )
-        fitted = boost(self.workers.client, model, params, parts, watched, watch)
-        return with_correction(model, fitted, given, self._mean_label(trains))
+    def has_skewed_labels(self) -> bool:
+        """Return whether the labels are amounts with a long upper tail."""
+        if self.job.blank.is_classification:
+            return False
+        summaries = [LabelSummary.of(part.arrays("target")["target"]) for part in self.parts]
+        return LabelSummary.of_parts(summaries).is_skewed
 
-    def _mean_label(self, flag: str) -> float:
-        """Of all the rows with a flag. A sample would have too few of a rare class."""
-        sums = np.zeros(2)
-        for harvest in self.train:
-            arrays = harvest.arrays(*harvest.rows.tapes.keys() & {"target", "weight", flag})
+    def mean_label(self, flag: str) -> float:
+        """Return that of all the rows with a flag. A sample would have too few of a rare class."""
+        total = 0.0
+        weight = 0.0
+        for part in self.parts:
+            arrays = _answers(part, flag)
             labels = arrays["target"][arrays[flag]]
             weights = arrays["weight"][arrays[flag]] if "weight" in arrays else np.ones(len(labels))
-            sums += labels @ weights, weights.sum()
-        return float(sums[0] / sums[1])
+            total += float(labels @ weights)
+            weight += weights.sum()
+        return float(total / weight)
 
-    def predict(self, ensemble: Ensemble) -> tuple[Array, Array, Features]:
-        """The rows to predict, in the timeline's order; each model's predictions; and what the last steps need."""
-        shared = self.workers.share((self.job, Ensemble(self.job.config, ensemble.fitted)))
-        found = self.workers.map("predicting", _predict, shared, self.later, schedule=self.schedule)
-        places, members, features = zip(*found, strict=True)
-        return np.concatenate(places) - self.job.rows, np.hstack(members), _stacked(features)
+    def discard(self) -> None:
+        """Delete their files."""
+        discard(partition for part in self.parts for partition in (part.rows, *part.partitions))
 
 
-def _stacked(parts: tuple[Features, ...]) -> Features:
+@dataclass(frozen=True)
+class ClusterTrainingSet(TrainingSet):
+    """Its `queries`, `features` and `chosen` are those of a sample."""
+
+    slices: Slices
+
+    @classmethod
+    def of(cls, config: Config, slices: Slices, is_skewed: bool) -> Self:
+        """Return the training set of slices whose rows have the flags of `with_choices`."""
+        features, arrays = slices.sample(TRAINS)
+        queries = Queries.of(slices.job.log(arrays), Ticks(arrays[TICK], arrays[TICK]))
+        chosen = [arrays[flags_of(index).trains] for index in range(len(config.models))]
+        return cls(config, queries, features, chosen, is_skewed, slices)
+
+    def __len__(self) -> int:
+        return sum(self.slices.count(TRAINS))
+
+    @override
+    def fit(self, index: int, validated: Arrays | None) -> Arrays:
+        slices = self.slices
+        model = _booster(slices.job, index)
+        flags = flags_of(index)
+        sample = slices.sample(flags.trains)
+        mean_weight = float(sample.arrays["weight"].mean() or 1) if "weight" in sample.arrays else 1
+        maker = _ExampleMaker(index, mean_weight, self.is_skewed)
+        given = maker.examples(slices.job, sample)
+        examples = model.prepared(given)
+        require_features(model, examples)
+
+        sizes = slices.count(flags.trains)
+        params = model.settings(examples, sum(sizes))
+        trees = model.planned(sum(sizes), validated)
+        watched = some_rows(examples)
+        next(model.grow(params, rows_of(examples), watched))  # a wrong setting shows here, by name
+
+        stops_early = False
+        if not trees and any(aside := slices.count(flags.stops)):
+            stopping_sample = slices.sample(flags.stops, MOST_STOPPING_ROWS)
+            stopping = model.prepared(maker.examples(slices.job, stopping_sample))
+            other_labels = examples.labels[~sample.arrays[flags.stops]]
+            stops_early = can_stop(sum(sizes), sum(aside), other_labels, stopping.labels)
+            if stops_early:
+                watched = rows_of(stopping)
+                sizes = np.subtract(sizes, aside).tolist()
+
+        filled = [part for part, size in zip(slices.parts, sizes, strict=True) if size]
+        settings = {"schedule": slices.schedule, "maker": maker, "stops_early": stops_early}
+        futures = slices.workers.spread(_rows, slices.shared, filled, **settings)
+        parts = list(zip(futures, filter(None, sizes), strict=True))
+        watch = model.watch(trees, stops_early=stops_early)
+        fitted = boost(slices.workers.client, model, params, parts, watched, watch)
+        return with_correction(model, fitted, given, slices.mean_label(flags.trains))
+
+
+@dataclass(frozen=True)
+class ClusterQuerySet(QuerySet):
+    """It holds all its `queries`, but only a sample's `features`."""
+
+    slices: Slices
+    table_rows: Array
+    """For each row of the queries' table, its number in its file."""
+
+    @property
+    @override
+    def file_rows(self) -> Array:
+        return self.table_rows[self.queries.rows]
+
+    @override
+    def predict(self, ensemble: Ensemble) -> tuple[Array, Features]:
+        slices = self.slices
+        shared = slices.workers.share((slices.job, Ensemble(slices.job.config, ensemble.fitted)))
+        found = slices.workers.map(
+            "predicting", _predict, shared, slices.parts, schedule=slices.schedule
+        )
+        members, features = zip(*found, strict=True)
+        # The slices have the rows in the timeline's order, which the queries may not.
+        order = np.argsort(later_rows(slices))[inverse(np.argsort(self.queries.rows))]
+        return np.hstack(members)[:, order], _stacked(features).take(order)
+
+
+def later_rows(slices: Slices) -> Array:
+    """Return the numbers of the rows to predict that the slices hold, in the timeline's order."""
+    places = np.concatenate([part.arrays("place")["place"] for part in slices.parts])
+    return (places - slices.job.rows).astype(np.int32)
+
+
+class _ExampleMaker(NamedTuple):
+    """Turns rows into one model's examples, in the same way on every worker."""
+
+    model: int
+    mean_weight: float
+    is_skewed: bool
+
+    def examples(self, job: Job, sample: Sample) -> Examples:
+        config = job.config
+        log = job.log(sample.arrays)
+        return Examples(
+            features=sample.features.take(generators=config.generators(config.models[self.model])),
+            labels=log.target,
+            weights=None if log.weights is None else log.weights / self.mean_weight,
+            is_classification=log.is_classification,
+            seed=config.seed + self.model,
+            stopping=lambda: sample.arrays[flags_of(self.model).stops],
+            is_skewed=self.is_skewed,
+        )
+
+
+def _booster(job: Job, index: int) -> XGBoost | LightGBM:
+    model = job.config.models[index]
+    assert isinstance(model, XGBoost | LightGBM)
+    return model
+
+
+def _answers(part: SliceFeatures, *flags: str) -> Arrays:
+    """Read a slice's labels and any weights, with these flags."""
+    return part.arrays(*part.rows.tapes.keys() & {"target", "weight", *flags})
+
+
+def _stacked(parts: Sequence[Features]) -> Features:
     return replace(parts[0], dense=np.hstack([part.dense for part in parts]))
 
 
-def _sample(
-    job: Job, harvest: SliceFeatures, schedule: Schedule, flag: str, stride: int
-) -> tuple[Features, Arrays]:
-    arrays = harvest.arrays()
+def _take(job: Job, part: SliceFeatures, schedule: Schedule, arrays: Arrays, rows: Array) -> Sample:
+    taken = {name: gather(values, rows) for name, values in arrays.items()}
+    return Sample(part.features(job, schedule, rows), taken)
+
+
+def _sample(job: Job, part: SliceFeatures, schedule: Schedule, flag: str, stride: int) -> Sample:
+    arrays = part.arrays()
     rows = np.ascontiguousarray(rows_where(arrays[flag])[::stride])
-    return harvest.features(job, schedule, rows), {
-        name: gather(values, rows) for name, values in arrays.items()
-    }
-
-
-def _examples(
-    job: Job, i: int, features: Features, arrays: Arrays, unit: float, is_skewed: bool
-) -> Examples:
-    """`unit` is about the mean weight."""
-    config = job.config
-    log = job.log(arrays)
-    features = features.take(generators=config.generators(config.models[i]))
-    weights = None if log.weights is None else log.weights / unit
-    stops = flags_of(i)[1]
-    return Examples(
-        features,
-        log.target,
-        weights,
-        log.is_classification,
-        config.seed + i,
-        lambda: arrays[stops],
-        None,
-        is_skewed,
-    )
+    return _take(job, part, schedule, arrays, rows)
 
 
 def _rows(
-    job: Job,
-    harvest: SliceFeatures,
-    schedule: Schedule,
-    i: int,
-    unit: float,
-    stops: bool,
-    is_skewed: bool,
+    job: Job, part: SliceFeatures, schedule: Schedule, maker: _ExampleMaker, stops_early: bool
 ) -> Rows:
-    trains, aside = flags_of(i)
-    arrays = harvest.arrays(*harvest.rows.tapes.keys() & {"target", "weight", trains, aside})
-    rows = rows_where(arrays[trains] & ~(arrays[aside] & stops))
-    arrays = {name: gather(values, rows) for name, values in arrays.items()}
-    model = job.config.models[i]
-    assert isinstance(model, XGBoost | LightGBM)
-    return rows_of(
-        model.prepared(
-            _examples(job, i, harvest.features(job, schedule, rows), arrays, unit, is_skewed)
-        )
-    )
+    """Return the rows of one slice that a model grows its trees on."""
+    flags = flags_of(maker.model)
+    arrays = _answers(part, *flags)
+    is_used = arrays[flags.trains]
+    if stops_early:
+        is_used = is_used & ~arrays[flags.stops]
+    examples = maker.examples(job, _take(job, part, schedule, arrays, rows_where(is_used)))
+    return rows_of(_booster(job, maker.model).prepared(examples))
 
 
 def _predict(
-    shared: tuple[Job, Ensemble], harvest: SliceFeatures, schedule: Schedule
-) -> tuple[Array, Array, Features]:
+    shared: tuple[Job, Ensemble], part: SliceFeatures, schedule: Schedule
+) -> tuple[Array, Features]:
     job, ensemble = shared
-    features = harvest.features(job, schedule)
+    features = part.features(job, schedule)
     for_steps = [f"post[{i}]" for i in range(len(ensemble.config.post))]
-    return (
-        harvest.arrays("place")["place"],
-        ensemble.members(features),
-        features.take(generators=for_steps),
-    )
+    return ensemble.members(features), features.take(generators=for_steps)

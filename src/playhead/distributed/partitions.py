@@ -36,7 +36,7 @@ class DiskArray:
         """So that `bisect` can search a tape of integers."""
         return int(self.cut(place, place + 1).read()[0])
 
-    def cut(self, start: int, stop: int) -> "DiskArray":
+    def cut(self, start: int, stop: int) -> DiskArray:
         kept = []
         passed = 0
         for path, first, last in self.stretches:
@@ -105,7 +105,7 @@ class Partition:
 
     def split(self, sizes: Iterable[int]) -> list[Self]:
         ends = np.cumsum([0, *sizes]).tolist()
-        return list(map(self.cut, ends, ends[1:]))
+        return list(map(self.cut, ends, ends[1:], strict=False))
 
     def taken(self, folder: Path, rows: Array) -> Self:
         """A copy of some rows, made an array at a time."""

@@ -24,7 +24,7 @@ from playhead.data.tables import Table
 from playhead.distributed.partitions import Partition, discard
 from playhead.distributed.workers import Workers
 from playhead.pipelines.config import Config
-from playhead.pipelines.history import mirrored
+from playhead.pipelines.opening import with_clock_and_validation
 
 SLICE_ROWS = 2**21
 SAMPLE_ROWS = 200_000
@@ -87,7 +87,7 @@ def read_log(workers: Workers, config: Config) -> Coded:
         raise InputError(
             f"clock, validation: the log is too large to mirror the test file on a cluster. {remedy}"
         )
-    config, notes = mirrored(config, config.data.train)
+    config, notes = with_clock_and_validation(config, config.data.train)
     reader = Reader.open(
         config.data.model_copy(update={"train": Path(), "test": None}), config.needs()
     )

@@ -1,18 +1,19 @@
 """What a cluster can run of a config, and which features share a deal of the rows."""
 
+import itertools
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
-from playhead.base.arrays import Array
 from playhead.base.errors import InputError
-from playhead.data.ids import Ids
 from playhead.data.log import Log
 from playhead.distributed.reading import Job
-from playhead.features.context import WHOLE, FeatureContext, FittedGenerators, Overall, View
-from playhead.features.engine import Layout, Placed
+from playhead.features.context import SHARD_REMEDY, Overall, View
+from playhead.features.engine import Engine
+from playhead.features.layout import FeatureLayout, KeyGroup
 from playhead.features.plan import Plan
+from playhead.features.state import Key
 from playhead.features.table import Feature
 from playhead.history.clocks import Ticks
 from playhead.history.sweep import Sweep
@@ -20,8 +21,6 @@ from playhead.history.timeline import Timeline
 from playhead.models.lgbm import LightGBM
 from playhead.models.xgb import XGBoost
 from playhead.pipelines.config import Config
-
-REMEDY = "Remove what a cluster cannot run, or leave out --cluster."
 
 
 def refuse_what_does_not_split(config: Config) -> None:
@@ -57,86 +56,67 @@ def refuse_what_does_not_split(config: Config) -> None:
     if config.models and getattr(config.validation, "periods", 1) > 1:
         problems.append("validation.periods: a cluster makes no backtest.")
     if problems:
-        raise InputError("\n".join([*problems, REMEDY]))
+        raise InputError("\n".join([*problems, SHARD_REMEDY]))
 
 
 @dataclass(frozen=True)
 class Deal:
-    """The parts whose keys all hold one column. Rows that differ in it never meet in their statistics."""
+    """The parts whose keys all hold one column. Rows that differ in it share no state."""
 
     column: str
-    tasks: list[list[Placed]]
+    groups: list[KeyGroup]
     arrays: list[str]
     """Those of the log that they read."""
     overall: list[Overall]
+    """The statistics of all rows that they lean on."""
 
 
 @dataclass(frozen=True)
 class Schedule:
+    """A config's features, by the deal of the rows that computes each."""
+
     columns: list[Feature]
     deals: list[Deal]
-    of_own_row: list[Placed]
+    of_own_row: list[KeyGroup]
+    """The parts with no key, which need no history."""
 
     @classmethod
     def of(cls, job: Job) -> Self:
+        """Return the schedule of a job's config."""
         plan = job.config.plan()
-        log = job.blank
-        layout = Layout.of(view_of(job, plan, log).context)
-        groups: dict[str | None, list[list[Placed]]] = {}
-        for task in layout.tasks:
-            groups.setdefault(_column_of(task[0].part.key, log), []).append(task)
-        of_own_row = [placed for task in groups.pop(None, []) for placed in task]
-        deals = [_deal(job, plan, layout, str(column), tasks) for column, tasks in groups.items()]
+        layout = FeatureLayout.of(plan, view_without_history(job, job.blank).context)
+        by_column: dict[str | None, list[KeyGroup]] = {}
+        for group in layout.groups:
+            by_column.setdefault(_column_of(group[0].part.key, job.blank), []).append(group)
+        of_own_row = by_column.pop(None, [])
+        deals = [_deal(job, plan, str(column), groups) for column, groups in by_column.items()]
         return cls(layout.columns, deals, of_own_row)
 
 
-def view_of(job: Job, plan: Plan, log: Log, context: type[FeatureContext] = FeatureContext) -> View:
-    """One that reads all these rows, and has no history."""
+def view_without_history(job: Job, log: Log) -> View:
+    """Return a view that reads all these rows, and folds none in."""
     rows = np.arange(len(log), dtype=np.int32)
     ticks = np.zeros(len(log), np.int64)
-    timeline = Timeline(job.config.the_clock, log, Ticks(ticks, ticks), rows, len(log))
-    return View(context(plan, timeline, FittedGenerators()), Sweep(rows[:0], rows, ticks))
+    timeline = Timeline(job.config.the_clock, log, Ticks(ticks, ticks), rows, event_count=0)
+    context = Engine(job.config.plan()).context(timeline)
+    return View(context, Sweep(history=rows[:0], reads=rows, ticks=ticks))
 
 
-def _column_of(key: tuple[str, ...], log: Log) -> str | None:
-    """The user, whom most keys share, or else the column with the most values."""
+def _column_of(key: Key, log: Log) -> str | None:
+    """Return the user, whom most keys share, or else the column with the most values."""
     if set(log.data.user) <= set(key):
         return log.data.user_column
     return max(key, key=lambda name: len(log.vocabularies.get(name, ())), default=None)
 
 
-def _deal(job: Job, plan: Plan, layout: Layout, column: str, tasks: list[list[Placed]]) -> Deal:
-    """A rehearsal on no rows shows what the parts ask of the whole log."""
-    log = job.blank
-    needed = {column, job.blank.data.user_column, job.blank.data.item}
-    view = view_of(job, plan, log, _Rehearsal)
-    assert isinstance(view.context, _Rehearsal)
-    for part, start, _ in (placed for task in tasks for placed in task):
-        generator = plan.generators[path := layout.columns[start].generator]
-        needed |= {
-            *part.key,
-            *(n.column for n in generator.needs(log.data) if not n.path.startswith("keys")),
-        }
-        part.fill(view, view.context.key(part.key), np.empty((len(part.names), 0), np.float32))
-        if view.context.spans_keys:
-            raise InputError(
-                f"{path}: {generator.kind} keeps a state for all rows, so it cannot be partitioned. {REMEDY}"
-            )
-    return Deal(column, tasks, job.arrays_for(*needed), view.context.asked)
-
-
-class _Rehearsal(FeatureContext):
-    def __init__(self, *arguments: Any) -> None:
-        super().__init__(*arguments)
-        self.asked: list[Overall] = []
-        self.spans_keys = False
-
-    def overall(self, statistic: Overall, view: View) -> Array:
-        self.asked.append(statistic)
-        return statistic.compute(
-            View(FeatureContext(self.plan, self.timeline, self.learnt), view.sweep), statistic.of
-        )
-
-    def state(self, ids: Ids, start: tuple[float, ...], dtype: Any) -> Array:
-        self.spans_keys |= ids is WHOLE
-        return super().state(ids, start, dtype)
+def _deal(job: Job, plan: Plan, column: str, groups: list[KeyGroup]) -> Deal:
+    data = job.blank.data
+    columns = {column, data.user_column, data.item}
+    overall: list[Overall] = []
+    for placed in itertools.chain(*groups):
+        generator = plan.generators[placed.generator]
+        columns.update(placed.part.key)
+        needs = generator.needs(data)
+        columns.update(need.column for need in needs if not need.path.startswith("keys"))
+        overall += generator.overall(data)
+    return Deal(column, groups, job.arrays_for(*columns), list(dict.fromkeys(overall)))

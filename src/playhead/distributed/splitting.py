@@ -14,19 +14,28 @@ from playhead.distributed.partitions import DiskArray, Partition
 from playhead.distributed.reading import Job
 from playhead.distributed.workers import Shared, Workers
 from playhead.history.clocks import Ticks
+from playhead.history.events import Events
+from playhead.history.queries import Queries
 from playhead.models.boosters import Booster
-from playhead.pipelines.history import History
 from playhead.pipelines.record import Tally
-from playhead.pipelines.trial import split_checks
-from playhead.tasks.training_rows import NOTHING_LEFT, Check, choose, require, stopping_rows
+from playhead.tasks.training_rows import NOTHING_LEFT, Check, choose_rows, require
 
 TRAINS = "@trains"
 """Whether any model trains on a row."""
 
 
-def flags_of(model: int) -> tuple[str, str]:
-    """Those of the rows that a model trains on, and of those among them that it may keep aside."""
-    return f"@trains {model}", f"@stops {model}"
+class ModelFlags(NamedTuple):
+    """The names of one model's flags."""
+
+    trains: str
+    """Marks the rows that it trains on."""
+    stops: str
+    """Marks those among them that it may keep aside for early stopping."""
+
+
+def flags_of(model: int) -> ModelFlags:
+    """Return the flags of the model at this place in the config."""
+    return ModelFlags(f"@trains {model}", f"@stops {model}")
 
 
 @dataclass(frozen=True)
@@ -93,15 +102,15 @@ def _split(
     shard = item[0]
     is_held = item[1].read() > edge
     log = job.log(shard.read())
-    matching = job.config.the_clock.matching(log)
-    scored = (matching & ~np.isnan(log.target))[is_held]
+    is_scored, checks = job.config.task().scored(log, is_held)
+    scored = is_scored[is_held]
     held = shard.taken(job.folder, rows_where(is_held)) | Partition.write(
         job.folder, {"@scored": scored}
     )
     return (
         shard.taken(job.folder, rows_where(~is_held)),
         held,
-        split_checks(matching, scored),
+        checks,
         Tally.of(log),
     )
 
@@ -140,12 +149,12 @@ def _choices(
 ) -> tuple[Partition, list[Check]]:
     arrays = shard.read()
     ticks = Ticks(arrays[TICK], arrays.get(LABEL_TICK, arrays[TICK]))
-    history = History(job.config, replace(job.log(arrays), part_of=end), ticks, deadline)
-    chosen, checks = choose(history, latest.__getitem__)
+    events = Events(job.config.the_clock, replace(job.log(arrays), part_of=end), ticks)
+    chosen, checks = choose_rows(events, job.config.models, latest.__getitem__, deadline)
     flags = {TRAINS: np.any(chosen, axis=0)}
     for i, (model, own) in enumerate(zip(job.config.models, chosen, strict=True)):
         aside = np.zeros(len(own), bool)
         if stops and own.any() and isinstance(model, Booster) and not model.planned(0, None):
-            aside[own] = stopping_rows(history, rows_where(own))
+            aside[own] = job.config.task().stopping(Queries.about(events, rows_where(own)))
         flags.update(zip(flags_of(i), (own, aside), strict=True))
     return shard | Partition.write(job.folder, flags), checks

@@ -1,6 +1,9 @@
 """Features on a cluster: statistics of all rows once, and then each key's along its shards."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 
@@ -11,10 +14,10 @@ from playhead.distributed.chunks import Pass, Window, windows
 from playhead.distributed.ordering import LABEL_TICK, TICK, hands_of
 from playhead.distributed.partitions import Partition, by_hand, collect, discard
 from playhead.distributed.reading import Job
-from playhead.distributed.schedule import Deal, Schedule, view_of
+from playhead.distributed.schedule import Deal, Schedule, view_without_history
 from playhead.distributed.workers import Shared, Workers
 from playhead.features.context import Overall, View
-from playhead.features.memory import WarmScene
+from playhead.features.engine import Engine, run_group
 from playhead.features.table import Features
 
 SLICES_PER_SHARD = 4
@@ -52,9 +55,9 @@ class SliceFeatures:
             )
             for line, tape in lines.tapes.items():
                 gather_into(tape.read(), places, dense[int(line)])
-        view = view_of(job, job.config.plan(), log)
-        for part, start, _ in schedule.of_own_row:
-            part.fill(view, view.context.key(()), dense[start : start + len(part.names)])
+        view = view_without_history(job, log)
+        for group in schedule.of_own_row:
+            run_group(group, [view], _InPlace(dense))
         return Features(schedule.columns, dense, [], {})
 
     @property
@@ -123,7 +126,7 @@ def _overall(
     needed = _with_ticks(whole, Pass(seen), job.arrays_for(statistic.of))
     pieces = []
     for window in windows(job, needed, Pass(seen), rows):
-        view = View(WarmScene(window.memory, window.timeline), window.sweep)
+        view = _view_of(job, window)
         span = window.spans.labels if view.log.is_outcome(statistic.of) else window.spans.events
         lines = view.overall(statistic)[
             :, slice(span.start, span.stop) if statistic.at_folds else slice(-1)
@@ -140,8 +143,8 @@ def _deal(
     job: Job, partition: Partition, column: str, flags: Pass, count: int
 ) -> tuple[list[Partition], Partition, Array]:
     """The hands; where each row that is read will come back; and how many of those each hand has."""
-    context = view_of(
-        job, job.config.plan(), job.log(partition.only(job.arrays_for(column)).read())
+    context = view_without_history(
+        job, job.log(partition.only(job.arrays_for(column)).read())
     ).context
     hands = hands_of(context.ids(column).codes, count)
     read = hands[partition.read_one(flags.read)] if flags.read else hands
@@ -150,34 +153,57 @@ def _deal(
 
 
 def _sweep_shard(job: Job, shard: Partition, deal: Deal, flags: Pass, rows: int) -> Partition:
-    numbers = [
-        str(start + i)
-        for task in deal.tasks
-        for part, start, _ in task
-        for i in range(len(part.names))
-    ]
-    pieces = [Partition.write(job.folder, dict.fromkeys(numbers, np.zeros(0, np.float32)))]
+    """Return a deal's features for the rows of one shard, each under its number."""
+    no_rows = {
+        str(placed.start + i): np.zeros(0, np.float32)
+        for group in deal.groups
+        for placed in group
+        for i in range(len(placed.part.names))
+    }
+    pieces = [Partition.write(job.folder, no_rows)]
     for window in windows(job, shard, flags, rows):
-        view = View(_ShardScene(window), window.sweep)
-        lines = Partition({})
-        for task in deal.tasks:
-            ids = view.context.key(task[0].part.key)
-            for part, start, _ in task:
-                part.fill(view, ids, out := np.empty((len(part.names), len(view.rows)), np.float32))
-                lines |= Partition.write(
-                    job.folder, {str(i): line[:-1] for i, line in enumerate(out, start)}
-                )
-        pieces.append(lines)
+        view = _view_of(job, window)
+        view.context.given_overall = {
+            statistic: _lines_of(statistic, window.arrays) for statistic in deal.overall
+        }
+        destination = _OnDisk(job.folder, len(view.rows))
+        for group in deal.groups:
+            run_group(group, [view], destination)
+        pieces.append(destination.written)
     return Partition.join(pieces)
 
 
-class _ShardScene(WarmScene):
-    """Its rows bring the statistics of all rows with them."""
+def _view_of(job: Job, window: Window) -> View:
+    return View(Engine(job.config.plan()).context(window.timeline, window.states), window.sweep)
 
-    def __init__(self, window: Window) -> None:
-        super().__init__(window.memory, window.timeline)
-        self._arrays = window.arrays
 
-    def overall(self, statistic: Overall, view: View) -> Array:
-        lines = [line for name, line in self._arrays.items() if name.startswith(_name(statistic))]
-        return np.array(lines if statistic.at_folds else [view.own(line) for line in lines])
+def _lines_of(statistic: Overall, arrays: Arrays) -> Array:
+    """Return the lines of a statistic of all rows, which a shard's rows bring with them."""
+    return np.array([line for name, line in arrays.items() if name.startswith(_name(statistic))])
+
+
+@dataclass
+class _InPlace:
+    """A `Destination` that is the features' own array."""
+
+    dense: Array
+
+    @contextmanager
+    def lines(self, start: int, count: int) -> Iterator[list[Array]]:
+        yield [self.dense[start : start + count]]
+
+
+class _OnDisk:
+    """A `Destination` that holds only one part's features in memory."""
+
+    def __init__(self, folder: Path, reads: int) -> None:
+        self._folder = folder
+        self._reads = reads
+        self.written = Partition({})
+
+    @contextmanager
+    def lines(self, start: int, count: int) -> Iterator[list[Array]]:
+        out = np.empty((count, self._reads), np.float32)
+        yield [out]
+        without_spare_read = {str(number): line[:-1] for number, line in enumerate(out, start)}
+        self.written |= Partition.write(self._folder, without_spare_read)

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import lru_cache, partial
 from pathlib import Path
-from typing import Any, NewType, Self, TypeVar
+from typing import Any, NewType, Self
 
 import cloudpickle
 import distributed
@@ -18,9 +18,8 @@ import distributed
 from playhead.base.errors import InputError
 from playhead.base.places import PathLike, place
 from playhead.base.work import HERE, progress, thread_limit, threads
-from playhead.pipelines.config import PLUGIN_MODULE
+from playhead.pipelines.plugins import PLUGIN_MODULE
 
-R = TypeVar("R")
 Shared = NewType("Shared", Path)
 
 CONNECTING_SECONDS = 10
@@ -79,7 +78,7 @@ class Workers:
         turns = zip(items, itertools.cycle(sorted(self.client.nthreads())))
         return [submit(_packed((job, item, more)), workers=worker) for item, worker in turns]
 
-    def map(
+    def map[R](
         self, label: str, job: Callable[..., R], shared: Shared, items: Iterable[Any], **more: Any
     ) -> list[R]:
         """`job(shared, item, **more)` for each item, each on one thread."""
@@ -141,7 +140,7 @@ def _local() -> distributed.LocalCluster:
 def _connected(address: str) -> distributed.Client:
     try:
         client = distributed.Client(address, timeout=CONNECTING_SECONDS, set_as_default=False)
-    except (OSError, ValueError):
+    except OSError, ValueError:
         remedy = "Give `local`, or the address of a running scheduler, like tcp://10.0.0.1:8786."
         raise InputError(f"--cluster: no Dask scheduler answers at {address}. {remedy}") from None
     try:

@@ -1,125 +1,169 @@
-"""What generators are given: the context, which is the whole timeline, and a view, which is one sweep over it."""
+"""What generators are given: a context, which is a whole timeline, and views of its sweeps."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from playhead.base.arrays import Array, Arrays, gather, kernel
+from playhead.base.errors import InputError
+from playhead.base.paged import PagedArray
 from playhead.base.settings import SECOND
 from playhead.base.work import Memo
 from playhead.data.ids import Ids
 from playhead.data.log import Log
-from playhead.features.generator import Generator, Key
-from playhead.features.plan import Plan
-from playhead.history.keys import combine
+from playhead.features.state import KeptStates, Key, StateName, States
 from playhead.history.sweep import Sweep
 from playhead.history.timeline import Timeline
 
-WHOLE = Ids(np.zeros(1, np.int32), 1)
+ALL_ROWS = Ids(np.zeros(1, np.int32), 1)
+"""The key of a state that has one line for all rows."""
+SHARD_REMEDY = "Remove what a cluster cannot run, or leave out --cluster."
+RUNNING_SUM = np.dtype([("count", np.float64), ("total", np.float64)])
 
 
 @dataclass
 class FittedGenerators:
-    """What a run's generators have fitted, by their paths in the config."""
+    """What a run's generators have learnt."""
 
     arrays: dict[str, Arrays] = field(default_factory=dict)
+    """By each generator's path in the config."""
     edge: int = 0
     """Only rows with a tick above this may see the whole snapshot, and get features from it."""
 
 
-class Overall(NamedTuple):
-    """A running statistic of all rows, which statistics by key lean on. A cluster computes it once, for all shards."""
+@dataclass(frozen=True)
+class Stream:
+    """A value as history learns it."""
 
-    compute: Callable[["View", str | None], Array]
+    steps: Array
+    """They fold in the rows whose value is known, each when it becomes known."""
+    values: Array
+    """For each row of the timeline."""
+    own: Callable[[], Array] | None = None
+    """Gives the value of each row that is read, where that is known beforehand."""
+
+
+class Overall(NamedTuple):
+    """A running statistic of all rows, such as the prior of a mean.
+
+    Statistics by key lean on it. A cluster computes it once, and sends it to every shard.
+    """
+
+    compute: Callable[[View, str | None], Array]
+    """Gives lines with an entry for each read. Its second argument is `of`."""
     of: str | None
     at_folds: bool = False
-    """Whether its lines have an entry for each row of the log, made as the row folds in, and not one for each read."""
+    """Whether the entries are for each row of the timeline instead, made as the row folds in."""
 
 
+class _Generator(Protocol):
+    """What a context asks of a generator."""
+
+    def fit(self, context: FeatureContext, /) -> Arrays: ...
+    def key(self, context: FeatureContext, name: str, /) -> Ids: ...
+    def stream(self, view: View, name: str, /) -> Stream: ...
+
+
+class _Plan(Protocol):
+    """What a context asks of a `Plan`."""
+
+    seed: int
+
+    @property
+    def providers(self) -> Mapping[str, _Generator]: ...
+    def path_of(self, generator: Any, /) -> str: ...
+
+
+@dataclass
 class FeatureContext:
-    def __init__(
-        self,
-        plan: Plan,
-        timeline: Timeline,
-        learnt: FittedGenerators,
-        snapshot: Array | None = None,
-    ) -> None:
-        """`snapshot` marks its rows, and is given only while the generators are being fitted."""
-        self.plan = plan
-        self.timeline = timeline
-        self.learnt = learnt
-        self.snapshot = np.zeros(0, bool) if snapshot is None else snapshot
-        self.log: Log = timeline.log
-        self.memo = Memo()
+    """A timeline with all that its generators share: keys, states, and what they have learnt."""
 
-    def fitted(self, generator: Generator) -> Arrays:
-        path = next(path for path, other in self.plan.generators.items() if other is generator)
-        if path not in self.learnt.arrays:
-            self.learnt.arrays[path] = self.memo(("fit", path), lambda: generator.fit(self))
-        return self.learnt.arrays[path]
+    plan: _Plan
+    timeline: Timeline
+    fitted_generators: FittedGenerators
+    states: States = field(default_factory=States)
+    snapshot: Array = field(default_factory=lambda: np.zeros(0, bool))
+    """Marks the rows that generators may learn from. It is given only while they are fitted."""
+    given_overall: Mapping[Overall, Array] | None = None
+    """On a shard, which lacks other keys' rows: the statistics of all rows, for each of its own."""
+    earliest_query: int | None = None
+    """If it is given, no query that these states will serve has an earlier time."""
+    memo: Memo = field(default_factory=Memo)
 
-    def ids(self, name: str) -> Ids:
-        """A column, or a generator's key."""
-        provider = self.plan.providers.get(name)
-        return self.memo(
-            ("ids", name), lambda: provider.key(self, name) if provider else self.log.ids(name)
-        )
-
-    def key(self, key: Key) -> Ids:
-        return (
-            combine([self.ids(name) for name in key])
-            if key
-            else Ids(np.zeros(len(self.log), np.int32), 1)
-        )
-
-    def stack(self, keys: list[Key]) -> Ids:
-        """Rows × keys, as places in one state."""
-        places = np.empty((len(self.log), len(keys)), np.int32)
-        size = 0
-        for column, key in enumerate(keys):
-            ids = self.key(key)
-            places[:, column] = ids.codes + size
-            size += ids.size
-        return Ids(places, size)
-
-    def state(self, ids: Ids, start: tuple[float, ...], dtype: Any) -> Array:
-        state = np.zeros((ids.size, len(start)), dtype)
-        if any(start):
-            state[:] = start
-        return state
-
-    def overall(self, statistic: Overall, view: "View") -> Array:
-        return statistic.compute(view, statistic.of)
-
-    def sweeps(self, wanted: Array, live: bool, within: Array | None) -> list[Sweep]:
-        return self.timeline.sweeps(wanted, live, within)
+    @property
+    def log(self) -> Log:
+        """The timeline's rows."""
+        return self.timeline.log
 
     @property
     def seconds(self) -> Array:
+        """Each row's time in seconds."""
         return self.memo("seconds", lambda: self.log.when / SECOND)
 
+    def fitted(self, generator: _Generator) -> Arrays:
+        """Return what a generator's `fit` has learnt."""
+        path = self.plan.path_of(generator)
+        arrays = self.fitted_generators.arrays
+        if path not in arrays:
+            arrays[path] = self.memo(("fit", path), lambda: generator.fit(self))
+        return arrays[path]
 
-@dataclass(frozen=True)
-class Stream:
-    """A value as history learns it: each row's value, and the steps that fold it in. They skip unknown values."""
+    def ids(self, name: str) -> Ids:
+        """Return each row's code for a column, or for a key that a generator provides."""
 
-    steps: Array
-    values: Array
-    own: Callable[[], Array] | None = None
-    """The value of each row that is read, where that is known beforehand."""
+        def find() -> Ids:
+            provider = self.plan.providers.get(name)
+            ids = provider.key(self, name) if provider else self.log.ids(name)
+            return Ids(ids.codes, ids.size, name)
+
+        return self.memo(("ids", name), find)
+
+    def key(self, key: Key) -> Ids:
+        """Return each row's code for a key. With no columns, all rows have the same."""
+        if not key:
+            return self.memo("no key", lambda: Ids(np.zeros(len(self.log), np.int32), 1))
+        if len(key) == 1:
+            return self.ids(key[0])
+
+        def number() -> Ids:
+            ids = self.states.key(key, self.key)
+            return Ids(ids.codes, ids.size, "+".join(key))
+
+        if isinstance(self.states, KeptStates):  # its tables may be asked only once in a sweep
+            return self.memo(("key", key), number)
+        return number()
+
+    def stack(self, generator: _Generator, keys: Sequence[Key]) -> Ids:
+        """Return, as rows × keys, the lines that these keys have in one state of a generator."""
+        path = self.plan.path_of(generator)
+        return self.memo(("stack", path), lambda: self.states.stack(path, keys, self.key))
 
 
 class View:
-    def __init__(self, context: FeatureContext, sweep: Sweep) -> None:
+    """One sweep over a timeline, as one generator sees it."""
+
+    def __init__(self, context: FeatureContext, sweep: Sweep, memo: Memo | None = None) -> None:
         self.context = context
         self.sweep = sweep
         self.log = context.log
-        self.rows = sweep.reads
         self.ticks = context.timeline.ticks
-        self.memo = Memo()
+        self.rows = sweep.reads
+        """The rows that get features, in the order of the columns of `out`."""
+        self.memo = memo or Memo()
+        """What all generators share in this sweep."""
+        self._generator = ""
+        self._purpose = ""
+        self._unnamed_states = 0
+
+    def owned_by(self, generator: str, purpose: str) -> View:
+        """Return the view for a generator, given by its path, while it works on one thing."""
+        view = View(self.context, self.sweep, self.memo)
+        view._generator = generator
+        view._purpose = purpose
+        return view
 
     @property
     def events(self) -> Array:
@@ -127,61 +171,112 @@ class View:
         return self.memo("events", lambda: self.sweep.steps(self.ticks.events))
 
     def stream(self, of: str | None = None) -> Stream:
-        """The target, a column of numbers, or a generator's value."""
-
-        def build() -> Stream:
-            if of in self.context.plan.providers:
-                return self.context.plan.providers[of].stream(self, of)
-            is_target = of is None or of == self.log.data.target
-            values = self.context.memo(
-                ("values", of), lambda: self.log.target if is_target else self.log.numbers(str(of))
-            )
-            is_outcome = self.log.is_outcome(of)
-            enters = self.ticks.labels if is_outcome else self.ticks.events
-            own = None if is_outcome else partial(gather, values, self.rows)
-            known = ~np.isnan(values)
-            shared = enters is self.ticks.events and known.all()
-            return Stream(self.events if shared else self.sweep.steps(enters, known), values, own)
-
-        return self.memo(("stream", of), build)
+        """Return the target, or the column of numbers or the generator's value that `of` names."""
+        return self.memo(("stream", of), lambda: self._stream(of))
 
     def prior(self, of: str | None = None) -> Array:
-        """For each read, the mean of all the values that it sees."""
-        return self.overall(Overall(_priors, of))[0]
+        """Return, for each read, the mean of all the values that it sees."""
+        return self.overall(prior_of(of))[0]
 
     def overall(self, statistic: Overall) -> Array:
-        return self.memo(statistic, lambda: self.context.overall(statistic, self))
+        """Return the lines of a statistic of all rows."""
+        return self.memo(statistic, lambda: self._overall(statistic))
 
-    def state(self, ids: Ids | None, *start: float, dtype: Any = np.float64) -> Array:
-        """A statistic's memory: a line for each code of `ids`, or one for all rows. Each begins as `start`.
+    def state(
+        self, ids: Ids | None, *start: float, dtype: Any = np.float64, name: str | None = None
+    ) -> Array:
+        """Return what a statistic remembers, as `state[code, i]`. It lasts from sweep to sweep.
 
-        A warm run keeps it from one sweep to the next.
+        Args:
+            ids: The key. There is a line for each of its codes or, with None, one for all rows.
+            start: The values that a line begins with, one for each of its columns.
+            dtype: The type of those values.
+            name: What this generator calls the state. By default, states are told apart by the
+                order in which one call of `advance` asks for them.
         """
-        return self.context.state(ids or WHOLE, start, dtype)
+        if name is None:
+            self._unnamed_states += 1
+            name = f"state {self._unnamed_states} of {self._purpose}"
+        return self._lines(ids, name, np.array(start, dtype))
+
+    def records(self, ids: Ids | None, name: str, dtype: np.dtype[Any], **start: float) -> Array:
+        """As `state`, with named fields: `records[code].total`. They begin as 0, or as `start`."""
+        line = np.zeros(1, dtype)
+        for field_name, value in start.items():
+            line[field_name] = value
+        return self._lines(ids, name, line).reshape(-1)
+
+    def pool(self, ids: Ids, name: str, dtype: np.dtype[Any]) -> PagedArray:
+        """Return records that last like a state, and that a statistic may only append to."""
+        return self.context.states.pool(StateName(self._generator, ids.name, name), dtype)
 
     def own(self, values: Array) -> Array:
-        """The values of the rows that are read."""
+        """Return, of values for all the timeline's rows, those of the rows that are read."""
         return gather(values, self.rows)
+
+    def _lines(self, ids: Ids | None, name: str, start: Array) -> Array:
+        if ids is None:
+            if self.context.given_overall is not None:
+                problem = "it keeps a state for all rows, so it cannot be partitioned"
+                raise InputError(f"{self._generator}: {problem}. {SHARD_REMEDY}")
+            ids = ALL_ROWS
+        return self.context.states.lines(StateName(self._generator, ids.name, name), ids, start)
+
+    def _stream(self, of: str | None) -> Stream:
+        plan = self.context.plan
+        if of is not None and of in plan.providers:
+            provider = plan.providers[of]
+            return provider.stream(self.owned_by(plan.path_of(provider), of), of)
+        if of is None or of == self.log.data.target:
+            values = self.log.target
+        else:
+            values = self.context.memo(("values", of), lambda: self.log.numbers(of))
+        is_outcome = self.log.is_outcome(of)
+        enters = self.ticks.labels if is_outcome else self.ticks.events
+        known = ~np.isnan(values)
+        if enters is self.ticks.events and known.all():
+            steps = self.events
+        else:
+            steps = self.sweep.steps(enters, known)
+        return Stream(steps, values, None if is_outcome else partial(gather, values, self.rows))
+
+    def _overall(self, statistic: Overall) -> Array:
+        given = self.context.given_overall
+        if given is None:
+            owner = self.owned_by(f"(all rows, of {statistic.of!r})", statistic.compute.__name__)
+            return statistic.compute(owner, statistic.of)
+        if statistic not in given:
+            raise InputError(
+                f"{self._generator}: it uses a statistic of all rows that its `overall` method "
+                f"does not list. {SHARD_REMEDY}"
+            )
+        lines = given[statistic]
+        return lines if statistic.at_folds else lines.take(self.rows, axis=1)
+
+
+def prior_of(of: str | None) -> Overall:
+    """Return the statistic behind `view.prior(of)`."""
+    return Overall(_priors, of)
 
 
 def _priors(view: View, of: str | None) -> Array:
     stream = view.stream(of)
     out = np.empty((1, len(view.rows)), np.float32)
-    _prior(stream.steps, stream.values, view.state(None, 0, 0), out[0])
+    _prior(stream.steps, stream.values, view.records(None, "prior", RUNNING_SUM), out[0])
     return out
 
 
 @kernel
 def _prior(steps: Array, values: Array, state: Array, out: Array) -> None:
-    total = state[0, 0]
-    count = state[0, 1]
-    i = 0
+    total = state[0].total
+    count = state[0].count
+    read = 0
     for step in steps:
         if step >= 0:
             total += values[step]
             count += 1
         else:
-            out[i] = total / count
-            i += 1
-    state[0, 0] = total
-    state[0, 1] = count
+            out[read] = total / count
+            read += 1
+    state[0].total = total
+    state[0].count = count

@@ -1,153 +1,180 @@
-"""Runs the generators: fits those that learn, then fills the features, a key per task."""
+"""The one engine: it fits the generators that learn, and runs them all along the sweeps.
 
-from collections import Counter
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+Training, a saved run, a warm run and a cluster's shards differ only in the rows that they give it,
+and in whether the states are kept afterwards.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import replace
 from functools import partial
-from typing import NamedTuple, Self
+from typing import Protocol, Self
 
 import numpy as np
 from threadpoolctl import threadpool_limits
 
 from playhead.base.arrays import Array
-from playhead.base.errors import InputError
 from playhead.base.work import in_parallel, require_memory
 from playhead.features.context import FeatureContext, FittedGenerators, View
-from playhead.features.generator import MOST_FEATURES, Part, portable
+from playhead.features.generator import portable
+from playhead.features.layout import DistinctNames, FeatureLayout, KeyGroup, PlacedPart
 from playhead.features.output import Output
 from playhead.features.plan import Plan
-from playhead.features.table import Feature, Features
-from playhead.history.timeline import Timeline
+from playhead.features.state import States
+from playhead.features.table import Block, Features
+from playhead.history.events import Events
+from playhead.history.queries import Queries
+from playhead.history.timeline import Reads, Timeline
 
 
-def fit(plan: Plan, timeline: Timeline, oldest_window: int | None = None) -> FittedGenerators:
-    """Fit on a timeline of the training file, whose rows to predict, if any, are the validation rows.
+class Destination(Protocol):
+    """Where the engine writes features."""
 
-    The snapshot is the older half of the other rows, or all before the tick of the oldest window if that is more.
-    """
-    learnt = FittedGenerators()
-    snapshot = None
-    if any(generator.on_snapshot for generator in plan.generators.values()):
-        ticks = timeline.ticks
-        trains = timeline.origin < timeline.first_later
-        middle = ticks.events[trains][trains.sum() // 2]
-        snapshot = trains & (
-            ticks.events < (middle if oldest_window is None else max(middle, oldest_window))
-        )
-        learnt.edge = int(ticks.labels[snapshot].max(initial=ticks.events.min() - 1))
-    return fit_on(plan, timeline, snapshot, learnt)
+    def lines(self, start: int, count: int) -> AbstractContextManager[list[Array]]:
+        """Give, for each view, an array for so many features from number `start` on."""
 
 
-def fit_on(
-    plan: Plan, timeline: Timeline, snapshot: Array | None, learnt: FittedGenerators
-) -> FittedGenerators:
-    """Fit whatever `learnt` lacks."""
-    context = FeatureContext(plan, timeline, learnt, snapshot)
-    for generator in plan.learners:
-        generator.require_libraries()
-        generator.load()
-    if plan.learners:
+class Engine:
+    """A plan's generators, with what they have learnt."""
+
+    def __init__(self, plan: Plan, fitted: FittedGenerators | None = None) -> None:
+        self.plan = plan
+        self.fitted = fitted or FittedGenerators()
+        self._layout: FeatureLayout | None = None
+
+    def fit(
+        self, timeline: Timeline, visible: Array | None = None, oldest_tick: int | None = None
+    ) -> Self:
+        """Fit the generators that learn, unless they are fitted already.
+
+        Those that read labels learn from the *snapshot*: the older half of the `visible` events or,
+        if that is more, all before `oldest_tick`, which is that of the oldest training query.
+        """
+        snapshot = np.zeros(0, bool)
+        if any(generator.on_snapshot for generator in self.plan.generators.values()):
+            ticks = timeline.ticks
+            is_visible = timeline.marks(visible)
+            end = ticks.events[is_visible][is_visible.sum() // 2]
+            if oldest_tick is not None:
+                end = max(end, oldest_tick)
+            snapshot = is_visible & (ticks.events < end)
+            self.fitted.edge = int(ticks.labels[snapshot].max(initial=ticks.events.min() - 1))
+        return self.fit_on(timeline, snapshot)
+
+    def fit_on(self, timeline: Timeline, snapshot: Array) -> Self:
+        """As `fit`, with marks for the snapshot's rows of the timeline."""
+        learners = self.plan.learners
+        unfitted = [learners[path] for path in learners if path not in self.fitted.arrays]
+        if not unfitted:
+            return self
+        for generator in unfitted:
+            generator.require_libraries()
+            generator.load()
+        context = FeatureContext(self.plan, timeline, self.fitted, snapshot=snapshot)
         with threadpool_limits(1):  # results must not depend on the number of threads
-            in_parallel(context.fitted, plan.learners, "fitting generators")
-    return learnt
+            in_parallel(context.fitted, unfitted, "fitting generators")
+        return self
+
+    def context(self, timeline: Timeline, states: States | None = None) -> FeatureContext:
+        """Return the context of a timeline. By default its states begin empty, and are not kept."""
+        return FeatureContext(self.plan, timeline, self.fitted, states or States())
+
+    def layout(self, context: FeatureContext) -> FeatureLayout:
+        """Return the dense features and their parts, which are the same in every context."""
+        if self._layout is None:
+            self._layout = FeatureLayout.of(self.plan, context)
+        return self._layout
+
+    def answer(self, events: Events, queries: Queries) -> Features:
+        """Return the features of the queries, by a sweep over all the events."""
+        timeline = Timeline.of(events, queries)
+        return self.features(self.context(timeline), timeline.reads(queries))
+
+    def features(
+        self,
+        context: FeatureContext,
+        reads: Reads,
+        known: Mapping[str, Features] | None = None,
+        with_ids: bool = True,
+    ) -> Features:
+        """Return the features of the rows that are read.
+
+        Args:
+            context: The timeline, and the states that the sweeps go on from.
+            reads: The rows, and the sweeps that read them.
+            known: By a generator's path, features that it has given these rows already.
+            with_ids: Whether to note each row's user and item, which some models learn from.
+        """
+        known = known or {}
+        data = context.log.data
+        id_columns = [name for name in (data.user_column, data.item) if name and with_ids]
+        features = dense_features(context, reads, self.layout(context), known, id_columns)
+        return replace(features, blocks=self._blocks(context, reads.rows, features, known))
+
+    def _blocks(
+        self, context: FeatureContext, rows: Array, dense: Features, known: Mapping[str, Features]
+    ) -> list[Block]:
+        blocks = []
+        for path, generator in self.plan.generators.items():
+            own = known[path].blocks if path in known else generator.blocks(context, rows)
+            blocks += [replace(block, generator=path) for block in own]
+        if not blocks:
+            return []
+        distinct = DistinctNames(column.name for column in dense.columns)
+        return [
+            replace(block, names=[distinct(portable(name)) for name in block.names])
+            for block in blocks
+        ]
 
 
-class Placed(NamedTuple):
-    """A part, and the line of its first feature."""
-
-    part: Part
-    start: int
-    on_snapshot: bool
-
-
-@dataclass(frozen=True)
-class Layout:
-    """The dense features, and their parts grouped by key, the largest group first."""
-
-    columns: list[Feature]
-    tasks: list[list[Placed]]
-    has_blocks: bool
-    has_ids: bool
-
-    @classmethod
-    def of(cls, context: FeatureContext, only: Callable[[Part], bool] | None = None) -> Self:
-        """A generator that fits on other features picks their parts with `only`. None of them needs the snapshot."""
-        plan = context.plan
-        distinct = _Names()
-        columns: list[Feature] = []
-        tasks: dict[object, list[Placed]] = {}
-        for path, generator in plan.generators.items():
-            for part in () if only and generator.on_snapshot else generator.parts(context):
-                on_snapshot = generator.on_snapshot or plan.on_snapshot([*part.key, *part.uses])
-                if not only or (only(part) and not on_snapshot):
-                    tasks.setdefault(frozenset(part.key) or len(columns), []).append(
-                        Placed(part, len(columns), on_snapshot)
-                    )
-                    columns += [Feature(distinct(name), path, part.key) for name in part.names]
-                if len(columns) > MOST_FEATURES:
-                    raise InputError(
-                        f"{path}: with it there are over {MOST_FEATURES:,} features, the limit. Declare fewer."
-                    )
-        by_size = sorted(
-            tasks.values(), key=lambda task: -sum(len(p.part.names) + len(p.part.key) for p in task)
-        )
-        return cls(columns, by_size, has_blocks=not only, has_ids=not only)
-
-
-def compute(
+def dense_features(
     context: FeatureContext,
-    rows: Array,
-    live: bool = False,
-    within: Array | None = None,
-    layout: Layout | None = None,
+    reads: Reads,
+    layout: FeatureLayout,
+    known: Mapping[str, Features] | None = None,
+    id_columns: Sequence[str] = (),
 ) -> Features:
-    """The features of the timeline's `rows`, in that order. With `within`, those rows alone are history."""
-    log = context.log
-    layout = layout or Layout.of(context)
-    remedy = "Declare fewer features, or give the models a window."
+    """Compute a layout's features, a key to each thread. The arguments are as for `features`."""
+    known = known or {}
+    width = len(layout.columns)
     require_memory(
-        4 * len(layout.columns) * len(rows),
-        f"{len(layout.columns):,} features of {len(rows):,} rows",
-        remedy,
+        4 * width * len(reads.rows),
+        f"{width:,} features of {len(reads.rows):,} rows",
+        "Declare fewer features, or give the models a window.",
     )
-    wanted = np.full(len(log), len(rows) == len(log))
-    if len(rows) < len(log):
-        wanted[rows] = True
-    views = [View(context, sweep) for sweep in context.sweeps(wanted, live, within)]
-    out = Output(views, rows, len(layout.columns))
-
-    def fill(task: list[Placed]) -> None:
-        ids = context.key(task[0].part.key)
-        for part, start, on_snapshot in task:
-            with out.lines(start, len(part.names)) as buffers:
-                for view, lines in zip(views, buffers, strict=True):
-                    part.fill(view, ids, lines)
-                    if on_snapshot:
-                        lines[:, view.own(view.ticks.events) <= context.learnt.edge] = np.nan
-
+    views = [View(context, sweep) for sweep in reads.sweeps]
+    output = Output(views, reads.rows, width)
     ids: dict[str, Array] = {}
 
     def note_ids() -> None:
-        roles = filter(None, (log.data.user_column, log.data.item) if layout.has_ids else ())
-        ids.update({role: out.of_rows(context.ids(role).codes) for role in roles})
+        for name in id_columns:
+            ids[name] = output.of_rows(context.ids(name).codes)
 
-    jobs: list[Callable[[], None]] = [note_ids, *(partial(fill, task) for task in layout.tasks)]
+    jobs: list[Callable[[], None]] = [note_ids]
+    for group in layout.groups:
+        if unknown := [placed for placed in group if placed.generator not in known]:
+            jobs.append(partial(run_group, unknown, views, output))
     in_parallel(lambda job: job(), jobs, "features")
-    generators = context.plan.generators.items() if layout.has_blocks else ()
-    blocks = [
-        replace(block, generator=path)
-        for path, generator in generators
-        for block in generator.blocks(context, rows)
-    ]
-    distinct = _Names(column.name for column in layout.columns if blocks)
-    blocks = [
-        replace(block, names=[distinct(portable(name)) for name in block.names]) for block in blocks
-    ]
-    return Features(layout.columns, out.dense(), blocks, ids)
+
+    dense = output.dense()
+    for path, features in known.items():
+        lines = [i for i, column in enumerate(layout.columns) if column.generator == path]
+        dense[lines] = features.dense
+    return Features(layout.columns, dense, [], ids)
 
 
-class _Names(Counter[str]):
-    def __call__(self, name: str) -> str:
-        """The second feature of a name, say a mean with another alpha, gets ` #2`."""
-        self[name] += 1
-        return name if self[name] == 1 else self(f"{name} #{self[name]}")
+def run_group(group: KeyGroup, views: Sequence[View], destination: Destination) -> None:
+    """Run the parts of one key along each sweep. Every dense feature is computed here."""
+    context = views[0].context
+    ids = context.key(group[0].part.key)
+    for placed in group:
+        with destination.lines(placed.start, len(placed.part.names)) as outs:
+            for view, out in zip(views, outs, strict=True):
+                placed.part.fill(_view_for(placed, view), ids, out)
+                if placed.on_snapshot:
+                    sees_less = view.own(view.ticks.events) <= context.fitted_generators.edge
+                    out[:, sees_less] = np.nan
+
+
+def _view_for(placed: PlacedPart, view: View) -> View:
+    return view.owned_by(placed.generator, f"feature {placed.start}")

@@ -1,6 +1,7 @@
-"""A config's generators taken together: who provides what, and which columns they need of the files."""
+"""A config's generators taken together: who provides what, and which columns they need."""
 
 from collections.abc import Iterable, Mapping
+from typing import Self
 
 from playhead.base.errors import InputError
 from playhead.data.log import Log
@@ -10,6 +11,8 @@ from playhead.history.clocks import Clock
 
 
 class Plan:
+    """Generators that have been checked against the roles, the clock and each other."""
+
     def __init__(
         self, generators: Mapping[str, Generator], data: Data, clock: Clock, seed: int = 0
     ) -> None:
@@ -18,6 +21,7 @@ class Plan:
         self.data = data
         self.seed = seed
         self.providers: dict[str, Generator] = {}
+        """By name, the generator behind each key or value that is not a column."""
         self._roles: dict[str, str] = {}
         for path, generator in generators.items():
             try:
@@ -26,23 +30,26 @@ class Plan:
                 raise InputError(f"{path}: {generator.kind} {error}") from None
             for offer in generator.provides():
                 if offer.column in self.providers:
-                    raise InputError(
-                        f"{path}.name: two generators provide {offer.column}. Give each its own name."
-                    )
+                    problem = f"two generators provide {offer.column}"
+                    raise InputError(f"{path}.name: {problem}. Give each its own name.")
                 self.providers[offer.column] = generator
                 self._roles[offer.column] = offer.role
 
     @property
-    def learners(self) -> list[Generator]:
-        """The generators that have something to fit."""
-        return [
-            generator
-            for generator in self.generators.values()
+    def learners(self) -> dict[str, Generator]:
+        """The generators that have a `fit` of their own, by their paths."""
+        return {
+            path: generator
+            for path, generator in self.generators.items()
             if type(generator).fit is not Generator.fit
-        ]
+        }
+
+    def path_of(self, generator: Generator) -> str:
+        """Return a generator's path in the config."""
+        return next(path for path, other in self.generators.items() if other is generator)
 
     def needs(self) -> list[Need]:
-        """The columns to read."""
+        """Return the columns to read."""
         needs = []
         for path, generator in self.generators.items():
             for need in generator.needs(self.data):
@@ -50,28 +57,50 @@ class Plan:
                 if need.column not in self.providers:
                     needs.append(need)
                 elif not self._may_use(generator, need):
-                    raise InputError(
-                        f"{need.path}: {generator.kind} cannot use {need.column} here. Name a column."
-                    )
+                    problem = f"{generator.kind} cannot use {need.column} here"
+                    raise InputError(f"{need.path}: {problem}. Name a column.")
         return needs
 
     def minds_ties(self, log: Log) -> bool:
+        """Whether the order in which rows of one time fold in could change any feature."""
         return any(generator.minds_ties(log) for generator in self.generators.values())
 
     def on_snapshot(self, names: Iterable[str]) -> bool:
         """Whether any of these keys or values comes, however indirectly, from the snapshot."""
-        providers = [self.providers[name] for name in names if name in self.providers]
-        return any(
-            p.on_snapshot or self.on_snapshot(need.column for need in p.needs(self.data))
-            for p in providers
-        )
+        for name in names:
+            provider = self.providers.get(name)
+            if provider is None:
+                continue
+            if provider.on_snapshot or self.on_snapshot(self._inputs(provider)):
+                return True
+        return False
+
+    def same_as(self, other: Self) -> dict[str, str]:
+        """Map each generator that has the features of one in another plan to that one's path."""
+        others = {other._recipe(generator): path for path, generator in other.generators.items()}
+        recipes = {path: self._recipe(generator) for path, generator in self.generators.items()}
+        return {path: others[recipe] for path, recipe in recipes.items() if recipe in others}
+
+    def _recipe(self, generator: Generator) -> str:
+        """Spell out all that decides a generator's features: its settings, and its inputs'."""
+        inputs = self._inputs(generator)
+        sources = [self.providers[name] for name in inputs if name in self.providers]
+        if generator.learns_from_features:
+            sources = [other for other in self.generators.values() if not other.on_snapshot]
+        derived = [self.data.derive.get(name) for name in inputs]
+        return repr((generator, self.seed, derived, [self._recipe(source) for source in sources]))
+
+    def _inputs(self, generator: Generator) -> list[str]:
+        return [need.column for need in generator.needs(self.data)]
 
     def _may_use(self, generator: Generator, need: Need) -> bool:
+        """Whether a generator may read a key or a value that another one provides."""
         role = self._roles[need.column]
         if role != need.role or (role == "number" and need.own_row):
             return False
+        # Keys are made of columns, and values of columns and keys, so none can depend on itself.
         if any(offer.role == "id" or role == "number" for offer in generator.provides()):
-            return False  # keys are made of columns, and values of columns and keys, so none can depend on itself
-        return not (
-            type(generator).blocks is not Generator.blocks and self.on_snapshot([need.column])
-        )
+            return False
+        # A sparse encoding has no way to be blank for the snapshot's own rows.
+        is_sparse = type(generator).blocks is not Generator.blocks
+        return not (is_sparse and self.on_snapshot([need.column]))

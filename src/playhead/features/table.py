@@ -1,7 +1,5 @@
 """Features of some rows: dense columns, and sparse blocks that stay the size of their side tables."""
 
-from __future__ import annotations
-
 from collections.abc import Collection
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Self

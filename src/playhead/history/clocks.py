@@ -1,12 +1,13 @@
 """Clocks: the one place that assigns ticks. A row sees the rows with a strictly smaller tick, and nothing else."""
 
 import datetime
-from typing import Annotated, Any, ClassVar, NamedTuple, Self
+from collections.abc import Callable
+from typing import Annotated, ClassVar, NamedTuple, Self
 
 import numpy as np
 from pydantic import BeforeValidator, Field, model_validator
 
-from playhead.base.arrays import Array
+from playhead.base.arrays import Array, gather
 from playhead.base.settings import (
     SECOND,
     Duration,
@@ -35,20 +36,38 @@ Where = dict[
 
 
 class Ticks(NamedTuple):
+    """When each row enters history."""
+
     events: Array
     labels: Array
-    """The tick at which each row's target and outcomes enter history. The same array, unless they come late."""
+    """When its target and outcomes do. It is the very same array, unless they come late."""
 
-    def map(self, function: Any) -> "Ticks":
+    def map(self, function: Callable[[Array], Array]) -> Ticks:
+        """Apply a function to both arrays, or once if they are the same."""
         events = function(self.events)
-        return Ticks(events, events if self.labels is self.events else function(self.labels))
+        if self.labels is self.events:
+            return Ticks(events, events)
+        return Ticks(events, function(self.labels))
 
-    def followed_by(self, later: "Ticks") -> "Ticks":
+    def take(self, rows: Array) -> Ticks:
+        """Return the ticks of some rows."""
+        return self.map(lambda ticks: gather(ticks, rows))
+
+    def followed_by(self, later: Ticks) -> Ticks:
+        """Return these ticks, and then those."""
         events = np.concatenate([self.events, later.events])
-        return Ticks(
-            events,
-            events if self.labels is self.events else np.concatenate([self.labels, later.labels]),
-        )
+        if self.labels is self.events:
+            return Ticks(events, events)
+        return Ticks(events, np.concatenate([self.labels, later.labels]))
+
+    def replacing(self, rows: Array, others: Ticks) -> Ticks:
+        """Return these ticks, but with `others` for some rows."""
+        if all(map(np.array_equal, self.take(rows), others, strict=True)):
+            return self
+        ticks = self.map(np.copy)
+        ticks.labels[rows] = others.labels
+        ticks.events[rows] = others.events
+        return ticks
 
 
 class Clock(Settings):
@@ -175,6 +194,15 @@ class Time(_Flowing):
             Ticks(times.events, times.labels + nanoseconds(self.delay)) if self.delay else times
         )
         return self._in_blocks(delayed, self.edge(last))
+
+    def first_times(self, tick: int, last: int) -> Array:
+        """Return the earliest time of an event, and of a label, that enters at a tick or later."""
+        start = tick
+        if length := self.block():
+            edge = self.edge(last)
+            start = edge + (tick - 1 - edge) // length * length + 1
+        delay = nanoseconds(self.delay) if self.delay else 0
+        return np.array([start, start - delay])
 
 
 @CLOCKS.register

@@ -1,7 +1,8 @@
-"""The sweep: the order in which a statistic reads rows and folds them in.
+"""The sweep: the order in which a statistic folds events in and reads queries.
 
-Its *steps* are one array. A step `row` folds that row into the state, and a step `~row` reads the row's features.
-The last step is a read. A kernel that follows the steps cannot leak, whatever the clock.
+Its *steps* are one array. A step `row` folds that row into the state, and a step `~row` reads the
+row's features. The last step is a read. A kernel that follows the steps cannot leak, whatever the
+clock.
 """
 
 from dataclasses import dataclass
@@ -14,6 +15,8 @@ from playhead.base.sorting import sort_rows
 
 @dataclass(frozen=True)
 class Sweep:
+    """One pass over the rows of a timeline."""
+
     history: Array
     """The rows that may be seen."""
     reads: Array
@@ -24,20 +27,24 @@ class Sweep:
     """What enters history before this tick is in the state already."""
 
     def steps(self, enters: Array, known: Array | None = None) -> Array:
-        """The steps for a value that enters history at the given ticks. Rows where it is not `known` stay out."""
-        rows = (
-            self.history
-            if known is None or known.all()
-            else self.history[gather(known, self.history)]
-        )
+        """Return the steps for a value that enters history at the given ticks.
+
+        Rows where the value is not `known` stay out.
+        """
+        if not len(self.reads):
+            return np.zeros(0, np.int32)
+        rows = self.history
+        if known is not None and not known.all():
+            rows = rows[gather(known, rows)]
         if self.floor is not None:
             rows = rows[gather(enters, rows) >= self.floor]
         if not _is_sorted(rows, enters):
             rows = gather(rows, sort_rows(gather(enters, rows)))
         if self.ticks is None:
-            return np.concatenate([rows[: len(rows) * bool(len(self.reads))], ~self.reads])
+            return np.concatenate([rows, ~self.reads])
         steps = np.empty(len(rows) + len(self.reads), np.int32)
-        return steps[: _merge(rows, enters, self.reads, self.ticks, steps)]
+        count = _merge(rows, enters, self.reads, self.ticks, steps)
+        return steps[:count]
 
 
 @kernel
@@ -50,6 +57,7 @@ def _is_sorted(rows: Array, ticks: Array) -> bool:
 
 @kernel
 def _merge(rows: Array, enters: Array, reads: Array, ticks: Array, steps: Array) -> int:
+    """Put each read after the rows that enter strictly before it. Return the number of steps."""
     folded = 0
     for i, read in enumerate(reads):
         while folded < len(rows) and enters[rows[folded]] < ticks[read]:

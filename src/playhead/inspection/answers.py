@@ -19,9 +19,9 @@ from playhead.data.tables import Table
 from playhead.data.writing import as_inert_text
 from playhead.features.table import Features
 from playhead.pipelines.doubts import changed_gaps, warn_of
+from playhead.pipelines.loading import RunLike, classes_of
 from playhead.pipelines.results import MEMBER, Results, truth_in
-from playhead.pipelines.run import Run
-from playhead.pipelines.store import RunLike, classes_of
+from playhead.pipelines.run import TrainedRun
 from playhead.validation.metrics import METRICS, scores
 from playhead.validation.paired import interval
 
@@ -38,17 +38,17 @@ class PredictedFile(NamedTuple):
     """The features of all the file's rows."""
 
 
-def predict_labelled_file(run: Run, source: Any, live: bool) -> PredictedFile:
+def predict_labelled_file(run: TrainedRun, source: Any, live: bool) -> PredictedFile:
     """Predict a file or frame of labelled rows: `live` as `replay` does, or as `predict` does."""
     table, later, features = run.features(source, live)
     if live:
         labelled = later
         manner = "live, as by replay"
     else:  # the rows were read without their labels
-        labelled = run.reader.later_log(table, run.log, "required")
+        labelled = run.reader.later_log(table, run.history.schema, "required")
         manner = "frozen, as by predict"
     logger.info("%s is predicted %s.", table.source, manner)
-    warn_of(changed_gaps(run.record, run.log, later, outcomes=live))
+    warn_of(changed_gaps(run.record, run.history.schema, later, outcomes=live))
     members, predictions = run.estimate(features)
     rows = run.scored(table, labelled, members, predictions)
     return PredictedFile(_as_answers(rows, table, np.arange(len(table))), features)
@@ -68,7 +68,7 @@ def label_test_rows(run: RunLike, results: Results, table: Table) -> pd.DataFram
         _require_length(table, len(results.test))
         table_rows = np.arange(len(results.test))
 
-    classes = run.log.facts.classes if isinstance(run, Run) else classes_of(run)
+    classes = classes_of(run)
     labels = to_labels(table.cells(data["target"]), classes, data["decimal"])
     if data["weight"] and table.find(data["weight"]):
         weights = to_numbers(table.cells(data["weight"]), data["decimal"])
@@ -107,14 +107,13 @@ def read_external_predictions(source: Any, reference: Results) -> Results:
         config={},
         metrics={"metric": reference.metrics["metric"]},
         record={},
-        validation=answers[:0],
-        answers=answers,
+        tables={"validation": answers[:0], "answers": answers},
     )
 
 
 def add_test_scores(results: Results, answers: pd.DataFrame) -> None:
     """Put the answers and their scores into the results, in place of any that they had."""
-    results.answers = answers
+    results.tables["answers"] = answers
     metrics = results.metrics
     metric = metrics["metric"]
     is_classification = METRICS[metric].for_classification

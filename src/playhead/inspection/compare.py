@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable
 from contextlib import nullcontext
-from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -21,9 +20,10 @@ from playhead.inspection.answers import (
     read_external_predictions,
 )
 from playhead.inspection.board import rank_runs
+from playhead.pipelines.loading import RunLike, load, results_of
 from playhead.pipelines.results import Results
-from playhead.pipelines.run import Run
-from playhead.pipelines.store import RunLike, load, results_of, save_scores
+from playhead.pipelines.run import TrainedRun
+from playhead.pipelines.saving import save_scores
 from playhead.validation.metrics import METRICS, metrics_for
 
 RANKINGS = ("validation", "test")
@@ -47,7 +47,7 @@ def score(run: RunLike, answers: Any, *, allow_plugins: bool = False) -> dict[st
             are predicted as the validation rows were: live, or frozen.
         allow_plugins: Import the plugins that a saved run names, which runs their code.
     """
-    path = run.path if isinstance(run, Run) else place(run)
+    path = run.path if isinstance(run, TrainedRun) else place(run)
     with locked(path) if path else nullcontext():
         results = results_of(run)
         if results.test is None:
@@ -92,16 +92,16 @@ def leaderboard(
         raise InputError(
             "Name at least one run: it says which column is the target, and who the users are."
         )
-    copies = [replace(results_of(run)) for run in entrants.runs]
+    copies = [results_of(run).copy() for run in entrants.runs]
     for number, (run, results) in enumerate(zip(entrants.runs, copies, strict=True), 1):
         if results.name == "unsaved":
             results.name = f"run {number}"
         if on is not None:
             loaded = load(run, allow_plugins=allow_plugins)
-            results.answers = predict_labelled_file(loaded, on, live).answers
+            results.tables["answers"] = predict_labelled_file(loaded, on, live).answers
         elif answers is not None:
             answers = read_table(answers)  # later runs get the table, so the file is read once
-            results.answers = label_test_rows(run, results, answers)
+            results.tables["answers"] = label_test_rows(run, results, answers)
         if metric:
             _require_suitable_metric(metric, results)
 
@@ -125,7 +125,7 @@ def split_entrants(arguments: Iterable[Any]) -> Entrants:
 
 
 def _is_run(entrant: Any) -> bool:
-    if isinstance(entrant, Run):
+    if isinstance(entrant, TrainedRun):
         return True
     source = as_source(entrant)
     return isinstance(source, Path | Url) and not source.is_file()

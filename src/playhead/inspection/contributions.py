@@ -20,14 +20,14 @@ from playhead.base.errors import InputError
 from playhead.features.table import Features
 from playhead.models import Model
 from playhead.pipelines.ensemble import Ensemble
-from playhead.pipelines.run import Run
+from playhead.pipelines.run import TrainedRun
 
 BASELINE = -1
 """The column of `contributions` that has the baseline, after all the terms."""
 ROUNDING_ERROR = 1e-6
 
 
-def explain(run: Run, row: Any) -> pd.DataFrame:
+def explain(run: TrainedRun, row: Any) -> pd.DataFrame:
     """Return the contributions that sum to one row's prediction, the features' largest first."""
     _, _, features = run.features(row)
     if len(features) != 1:
@@ -52,13 +52,13 @@ def explain(run: Run, row: Any) -> pd.DataFrame:
     return pd.concat([table, pd.DataFrame(last_lines)], ignore_index=True)
 
 
-def blend_weights(run: Run) -> Array:
+def blend_weights(run: TrainedRun) -> Array:
     """Return each model's weight in the blend. They are equal where the blend has none."""
     model_count = len(run.config.models)
     return run.blend.get("weights", np.full(model_count, 1 / model_count))
 
 
-def describe_terms(run: Run, features: Features) -> pd.DataFrame:
+def describe_terms(run: TrainedRun, features: Features) -> pd.DataFrame:
     """Return a line for each term, with its name (as `feature`), its `generator` and its `key`."""
     labels = {path: generator.label for path, generator in run.config.generators().items()}
     lines = []

@@ -92,7 +92,7 @@ class Grid:
         for note in self.footnotes:
             console.print(Text(printable(note)))
 
-    def _print_table(self, console: "Console") -> None:
+    def _print_table(self, console: Console) -> None:
         from rich import box
         from rich.table import Table
         from rich.text import Text

@@ -21,10 +21,9 @@ from playhead.inspection.contributions import (
     gain_shares,
     used_terms,
 )
-from playhead.pipelines.history import History
-from playhead.pipelines.run import Run
-from playhead.pipelines.store import RunLike, load
-from playhead.pipelines.trial import Trial
+from playhead.pipelines.holdout import Holdout
+from playhead.pipelines.loading import RunLike, load
+from playhead.pipelines.run import TrainedRun
 from playhead.validation.metrics import METRICS, Truth
 from playhead.validation.paired import advantage
 
@@ -115,20 +114,19 @@ class _Ablation(NamedTuple):
 class Inspection:
     """A run with its validation made again, once, for all the measures that need it."""
 
-    def __init__(self, run: Run) -> None:
+    def __init__(self, run: TrainedRun) -> None:
         self.run = run
         self.metric = str(run.config.metric)
-        self.history = History.of(run.config, run.training_log)
 
     @cached_property
-    def trial(self) -> Trial:
+    def holdout(self) -> Holdout:
         """The features of the rows that the validated models were trained and scored on."""
-        return self.run.trial()
+        return self.run.holdout()
 
     def importance(self, by: By, methods: Collection[str]) -> pd.DataFrame:
         """Return the table of `playhead.importance`: the blend's lines, then each model's."""
         run = self.run
-        validation = self.trial.validation
+        validation = self.holdout.validation.features
         groups = _Groups(describe_terms(run, validation), by)
         measures = self._measure(groups, methods)
         sort_method = _sort_method(methods)
@@ -149,16 +147,16 @@ class Inspection:
 
     def ablation(self) -> pd.DataFrame:
         """Return the loss in the metric when the models are trained without each generator."""
-        trial = self.trial
-        _, predictions = trial.predict(self.run.validated)
+        holdout = self.holdout
+        predictions = holdout.predict(self.run.validated).blended
         ablations = []
         for label in dict.fromkeys(generator.label for generator in self.run.config.features):
-            reduced = trial.with_only(self._generators_without(label))
-            dropped = len(trial.validation.all) - len(reduced.validation.all)
+            reduced = holdout.with_only(self._generators_without(label))
+            dropped = len(holdout.validation.features.all) - len(reduced.validation.features.all)
             if not dropped:  # it makes no features of its own
                 continue
             reduced_predictions = self._fit_and_predict(reduced, f"without {label}")
-            loss = advantage(self.metric, trial.truth, predictions, reduced_predictions)
+            loss = advantage(self.metric, holdout.truth, predictions, reduced_predictions)
             ablations.append(_Ablation(label, dropped, loss.value, loss.margin, loss.excludes_zero))
         table = pd.DataFrame(ablations, columns=_Ablation._fields)
         table = table.rename(columns={"is_beyond_noise": "beyond noise"})
@@ -167,12 +165,14 @@ class Inspection:
     @cached_property
     def _shuffled_rows(self) -> Array:
         """The validation rows in a random order, so that the first few are a fair sample."""
-        return np.random.default_rng(self.run.config.seed).permutation(len(self.trial.validation))
+        return np.random.default_rng(self.run.config.seed).permutation(
+            len(self.holdout.validation.features)
+        )
 
     @cached_property
     def _contributions(self) -> Array:
         """The contributions to a sample of the validation rows, shaped models × rows × terms."""
-        validation = self.trial.validation
+        validation = self.holdout.validation.features
         cells_per_row = 1 + len(validation.all) * len(self.run.config.models)
         row_count = max(FEWEST_SHAP_ROWS, min(MOST_SHAP_ROWS, MOST_SHAP_CELLS // cells_per_row))
         sample = validation.take(self._shuffled_rows[:row_count])
@@ -189,7 +189,7 @@ class Inspection:
         centred = parts - parts.mean(axis=1, keepdims=True)
         measures = {"shap": np.abs(centred).mean(axis=1)}
         if "gain" in methods:
-            gains = gain_shares(self.run.validated, self.trial.validation)
+            gains = gain_shares(self.run.validated, self.holdout.validation.features)
             measures["gain"] = self._with_blend(groups.sum(gains))
         if "permutation" in methods:
             measures["permutation"] = self._permutation_importances(groups, measures["shap"])
@@ -210,8 +210,8 @@ class Inspection:
         chosen = np.argsort(-shap[BLEND, :candidate_count], kind="stable")[:MOST_PERMUTED_GROUPS]
 
         rows = self._shuffled_rows[:MOST_PERMUTED_ROWS]
-        truth = self.trial.truth.take(rows)
-        features = self.trial.validation.take(rows)
+        truth = self.holdout.truth.take(rows)
+        features = self.holdout.validation.features.take(rows)
         # The rows are in a random order already, so each can take its neighbour's values.
         donors = np.roll(np.arange(len(rows)), 1)
         intact_scores = self._signed_scores(truth, features)
@@ -242,13 +242,12 @@ class Inspection:
             if not (path in declared and generator.label == label)
         ]
 
-    def _fit_and_predict(self, trial: Trial, stage_name: str) -> Array:
+    def _fit_and_predict(self, holdout: Holdout, stage_name: str) -> Array:
         try:
             with Stopwatch()(stage_name):
-                _, predictions = trial.predict(trial.fit(Stopwatch(quiet=True)))
+                return holdout.fit_and_predict()
         except InputError:  # a model is left with no features, so a constant stands in
-            return np.full(len(trial.validation), self.run.metrics["mean_label"])
-        return predictions
+            return np.full(len(holdout.validation.features), self.run.metrics["mean_label"])
 
 
 def _sort_method(methods: Collection[str]) -> str:

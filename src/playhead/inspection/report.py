@@ -1,6 +1,5 @@
 """`report`: one HTML page on some runs, which needs nothing but a browser."""
 
-import copy
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
@@ -14,6 +13,7 @@ from playhead.base.files import atomic
 from playhead.base.places import PathLike, place
 from playhead.base.settings import SECOND
 from playhead.base.work import Stopwatch, thread_limit
+from playhead.data.log import Log
 from playhead.data.sources import read_table
 from playhead.data.writing import refuse_to_overwrite, require_suffix
 from playhead.history.rounds import count_rounds
@@ -26,11 +26,11 @@ from playhead.inspection.grid import Grid, templates
 from playhead.inspection.importance import By, Inspection
 from playhead.inspection.slices import slices
 from playhead.inspection.summary import summary
-from playhead.pipelines.history import History
+from playhead.pipelines.config import Config
+from playhead.pipelines.loading import load, results_of
 from playhead.pipelines.record import drift
 from playhead.pipelines.results import truth_in
-from playhead.pipelines.run import Run
-from playhead.pipelines.store import load, results_of
+from playhead.pipelines.run import TrainedRun
 from playhead.validation.metrics import Truth
 
 MOST_SECTIONS = 4
@@ -109,15 +109,17 @@ def report(
     return page
 
 
-def _section(run: Run, answers: Any, on: Any) -> Section:
+def _section(run: TrainedRun, answers: Any, on: Any) -> Section:
     # The test figures go into a copy, so that the caller's run stays as it is.
-    results = replace(run.results, metrics=copy.deepcopy(run.metrics), record=dict(run.record))
+    results = run.results.copy()
     run = replace(run, results=results)
     inspection = Inspection(run)
     if on is not None:
         predicted = predict_labelled_file(run, on, live=False)
         add_test_scores(results, predicted.answers)
-        results.record["drift"] = drift(inspection.trial.train, predicted.features, "test")
+        results.record["drift"] = drift(
+            inspection.holdout.training.features, predicted.features, "test"
+        )
     elif answers is not None:
         add_test_scores(results, label_test_rows(run, results, read_table(answers)))
 
@@ -146,7 +148,7 @@ def _importance_charts(inspection: Inspection) -> list[BarChart]:
     return charts
 
 
-def _drift_charts(run: Run) -> list[BarChart]:
+def _drift_charts(run: TrainedRun) -> list[BarChart]:
     """Return a chart of the features that drift most, or none if no drift was measured."""
     recorded = run.record["drift"]
     gaps = pd.Series(recorded["features"], dtype=float).sort_values(ascending=False)
@@ -158,15 +160,12 @@ def _drift_charts(run: Run) -> list[BarChart]:
 
 def _row_roles_chart(inspection: Inspection) -> Chart:
     """Return a histogram of the log's rows: which were history alone, trained on, or validated."""
-    config = inspection.history.config
-    log = inspection.history.log
-    trial = inspection.trial
+    config = inspection.run.config
+    log = inspection.run.training_log
     is_validation = np.zeros(len(log), bool)
-    is_validation[trial.held_rows] = True
-    # The trial numbers its training rows among those that are not held out.
-    past_rows = np.flatnonzero(~inspection.run.held_out())
+    is_validation[inspection.holdout.validation.queries.rows] = True
     is_training = np.zeros(len(log), bool)
-    is_training[past_rows[trial.train_rows]] = True
+    is_training[inspection.holdout.training.queries.rows] = True
 
     # Each area is drawn over the one before, so it includes the rows of those that follow it.
     layers = {
@@ -174,7 +173,7 @@ def _row_roles_chart(inspection: Inspection) -> Chart:
         "training": is_training | is_validation,
         "validation": is_validation,
     }
-    axis = _row_axis(inspection.history)
+    axis = _row_axis(config, log)
     curves = {
         name: _histogram_outline(axis.values[rows], axis.bin_edges) for name, rows in layers.items()
     }
@@ -184,12 +183,11 @@ def _row_roles_chart(inspection: Inspection) -> Chart:
     )
 
 
-def _row_axis(history: History) -> _RowAxis:
+def _row_axis(config: Config, log: Log) -> _RowAxis:
     """Return the axis that best shows the split: rounds, time, or the place in the file."""
-    log = history.log
-    clock = history.config.the_clock
+    clock = config.the_clock
     position = clock.position(log)
-    if history.config.the_validation.kind == "last_n":
+    if config.the_validation.kind == "last_n":
         # Negated, so that the latest round is on the right. Each round has a bin of its own.
         rounds = -count_rounds(log.users.codes, position, clock.matching(log))
         edges = np.arange(max(rounds.min(), -BINS), 1) - 0.5
@@ -222,9 +220,9 @@ def _histogram_outline(values: Array, bin_edges: Array) -> Curve:
     return Curve(x=np.repeat(bin_edges, 2)[1:-1], y=np.repeat(counts, 2))
 
 
-def _fit_charts(run: Run) -> list[Chart]:
+def _fit_charts(run: TrainedRun) -> list[Chart]:
     """Return the ROC chart, or for amounts that of the residuals, and the calibration chart."""
-    if run.log.is_classification:
+    if run.history.schema.is_classification:
         error_chart = curve_chart(
             title="ROC",
             caption="The share of positives found, against that of negatives.",
@@ -251,7 +249,7 @@ def _fit_charts(run: Run) -> list[Chart]:
 
 
 def _validation_and_test_curves(
-    run: Run, make_curve: Callable[[Truth, Array], Curve]
+    run: TrainedRun, make_curve: Callable[[Truth, Array], Curve]
 ) -> dict[str, Curve]:
     parts = {"validation": run.results.validation, "test": run.results.answers}
     return {
@@ -261,7 +259,7 @@ def _validation_and_test_curves(
     }
 
 
-def _learning_charts(run: Run) -> list[Chart]:
+def _learning_charts(run: TrainedRun) -> list[Chart]:
     """Return a chart of the models' learning curves, or none if no model has one."""
     curves = {}
     for name, fitted in zip(run.config.model_names, run.validated.fitted, strict=True):

@@ -1,6 +1,5 @@
 """`slices`: the validation score by the length of users' and items' history, or by any column."""
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,11 +11,10 @@ from playhead.base.settings import as_list
 from playhead.data.log import Log
 from playhead.data.reader import Reader
 from playhead.data.settings import Need
-from playhead.features.context import FittedGenerators
 from playhead.features.statistics.counts import Count
+from playhead.pipelines.loading import RunLike, load
 from playhead.pipelines.results import truth_in
-from playhead.pipelines.run import Run
-from playhead.pipelines.store import RunLike, load
+from playhead.pipelines.run import TrainedRun
 from playhead.validation.paired import interval
 
 HISTORY_LENGTHS = {"0 (cold)": 0, "1 to 4": 4, "5 to 19": 19, "20 to 99": 99, "100 or more": np.inf}
@@ -63,7 +61,7 @@ def slices(
     return pd.DataFrame(lines)
 
 
-def _slice_by_history(run: Run) -> dict[str, pd.Categorical]:
+def _slice_by_history(run: TrainedRun) -> dict[str, pd.Categorical]:
     """Return each validation row's slice by its user's history, and by its item's."""
     data = run.config.data
     keys = {"user's history": data.user}
@@ -77,7 +75,7 @@ def _slice_by_history(run: Run) -> dict[str, pd.Categorical]:
     }
 
 
-def _history_lengths(run: Run, keys: tuple[tuple[str, ...], ...]) -> Array:
+def _history_lengths(run: TrainedRun, keys: tuple[tuple[str, ...], ...]) -> Array:
     """Return how many rows of history each validation row saw, shaped keys × rows."""
     # The validation is made again with counts as its only features. Post-processing steps would
     # bring generators of their own, so they go too.
@@ -85,12 +83,12 @@ def _history_lengths(run: Run, keys: tuple[tuple[str, ...], ...]) -> Array:
     config = run.config.model_copy(
         update={"features": (Count(keys=keys),), "models": models, "post": ()}
     )
-    trial = replace(run, config=config, learnt=FittedGenerators()).trial()
-    places = pd.Index(trial.held_rows).get_indexer(run.results.validation["row"])
-    return trial.validation.dense[:, places]
+    validation = run.holdout(config).validation
+    places = pd.Index(validation.file_rows).get_indexer(run.results.validation["row"])
+    return validation.features.dense[:, places]
 
 
-def _slice_by_column(run: Run, column: str, train: Any) -> pd.Categorical:
+def _slice_by_column(run: TrainedRun, column: str, train: Any) -> pd.Categorical:
     """Return each validation row's slice by its value in a column."""
     log = run.log if train is None else _read_training_file(run, column, train)
     role = _role_of(column, log)
@@ -111,7 +109,7 @@ def _slice_by_column(run: Run, column: str, train: Any) -> pd.Categorical:
     return categories.add_categories("missing").fillna("missing")
 
 
-def _read_training_file(run: Run, column: str, train: Any) -> Log:
+def _read_training_file(run: TrainedRun, column: str, train: Any) -> Log:
     """Read the training file again with one more column, and check that it is the same file."""
     reader = Reader.open(run.config.data, [Need(column, "plain", "--by", own_row=False)])
     log = reader.training_log(reader.table(train))

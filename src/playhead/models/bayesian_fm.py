@@ -2,11 +2,10 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any, ClassVar
+from typing import Any, ClassVar, override
 
 import numpy as np
 from pydantic import Field
-from typing_extensions import override
 
 from playhead.base.arrays import Array, Arrays
 from playhead.base.work import in_parallel, progress

@@ -3,11 +3,10 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from importlib import import_module
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, override
 
 import numpy as np
 from pydantic import Field
-from typing_extensions import override
 
 from playhead.base.arrays import Array, Arrays, rows_where
 from playhead.base.errors import InputError

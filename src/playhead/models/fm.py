@@ -1,10 +1,9 @@
 """A factorization machine with user × item factors and a linear part, trained by plain SGD."""
 
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self, override
 
 import numpy as np
 from pydantic import Field
-from typing_extensions import override
 
 from playhead.base.arrays import Array, Arrays, fast_kernel
 from playhead.base.errors import InputError

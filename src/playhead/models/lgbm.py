@@ -3,11 +3,10 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
-from typing import Any
+from typing import Any, override
 
 import numpy as np
 from threadpoolctl import threadpool_limits
-from typing_extensions import override
 
 from playhead.base.arrays import Array, Arrays
 from playhead.base.errors import InputError, nearest

@@ -2,12 +2,11 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Annotated, Any
+from typing import Annotated, Any, override
 
 import numpy as np
 from pydantic import BeforeValidator, Field
 from threadpoolctl import threadpool_limits
-from typing_extensions import override
 
 from playhead.base.arrays import Array, Arrays
 from playhead.base.settings import as_list
@@ -56,7 +55,7 @@ class Net(Model):
         if examples.is_skewed:  # the Poisson loss takes no negative amounts
             labels = np.maximum(labels, 0)
             centre = 0.0
-            scale = labels.mean()
+            scale = float(labels.mean())
         else:
             centre, scale = centre_and_scale(labels, examples.is_classification)
         fitted = fit_inputs(examples.features) | {

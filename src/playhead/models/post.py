@@ -1,10 +1,9 @@
 """Steps that adjust predictions."""
 
-from typing import Annotated, Self
+from typing import Annotated, Self, override
 
 import numpy as np
 from pydantic import BeforeValidator, Field, SerializeAsAny, model_validator
-from typing_extensions import override
 
 from playhead.base.arrays import Array
 from playhead.base.settings import Names, Registry, Settings, as_list, wrong

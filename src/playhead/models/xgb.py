@@ -7,10 +7,9 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
-from typing import Any
+from typing import Any, override
 
 import numpy as np
-from typing_extensions import override
 
 from playhead.base.arrays import Array, Arrays
 from playhead.base.errors import InputError, nearest

@@ -1,163 +1,254 @@
-"""A config's log with its ticks: the one way from rows to features, for training and for prediction alike."""
+"""A run's history: its events and, where the clock allows, the statistics' states at their end."""
 
-from dataclasses import dataclass, replace
-from typing import Any, Self
+import copy
+import threading
+from typing import Any, NamedTuple, Self
 
 import numpy as np
-import pyarrow as pa
 
-from playhead.base.arrays import Array, gather, rows_where
-from playhead.base.errors import InputError
-from playhead.data.labels import LabelSummary
-from playhead.data.log import Log
-from playhead.data.merge import Merged
-from playhead.data.reader import Reader
-from playhead.data.sources import read_table
-from playhead.features import engine
-from playhead.features.context import FeatureContext, FittedGenerators
+from playhead.base.arrays import Array, rows_where
+from playhead.base.work import in_parallel, logger
+from playhead.data.log import Activity, Log
+from playhead.data.merge import Merged, as_stretch_of, merge, without_reused_ids
+from playhead.features.checkpoint import Checkpoint
+from playhead.features.engine import Engine
 from playhead.features.table import Features
-from playhead.history.clocks import CLOCKS, Ticks
-from playhead.history.in_log import ticks_in_log
-from playhead.history.timeline import Timeline
-from playhead.pipelines.config import Config
-from playhead.validation.metrics import default_metric, metrics_for
-from playhead.validation.mirror import default_mirror, mirror_test
-from playhead.validation.splits import VALIDATIONS
-from playhead.validation.widening import widened
+from playhead.history.clocks import Clock, Order, Ticks, Time
+from playhead.history.events import Events
+from playhead.history.flow import Flow, has_flow
+from playhead.history.in_log import find_in_log, is_known_by_id
+from playhead.history.queries import Queries
+from playhead.history.store import EventStore
+
+CHECKED_EVENTS = 1000
 
 
-@dataclass(frozen=True)
+class Added(NamedTuple):
+    """What a batch of rows did to a history."""
+
+    added: int
+    """How many were new events."""
+    filled: int
+    """How many events that were there already got a label, an outcome or an id."""
+
+
 class History:
-    config: Config
-    log: Log
-    ticks: Ticks
-    label_deadline: int | None = None
-    """No model trains on a label that enters history at this tick or later."""
+    """Gives rows to predict their features, and takes new events. Threads may share one."""
 
-    @classmethod
-    def of(cls, config: Config, log: Log) -> Self:
-        return cls(config, log, config.the_clock.ticks(log))
+    def __init__(self, clock: Clock, engine: Engine, events: EventStore) -> None:
+        self.clock = clock
+        self.engine = engine
+        self.events = events
+        self.checkpoint = Checkpoint(engine)
+        self.obstacle = _obstacle(clock, engine)
+        """Why the states cannot be kept, so that each query sweeps all history. None if they can."""
+        self.late = 0
+        """The floor stays so many nanoseconds behind the latest event."""
+        self.fits_in_memory = True
+        """If not, as after training on a cluster, saving builds no states and no indexes."""
+        self.lock = threading.RLock()
 
-    def take(self, rows: Array) -> Self:
-        return replace(
-            self, log=self.log.take(rows), ticks=self.ticks.map(lambda ticks: gather(ticks, rows))
-        )
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "lock"}
 
-    def timeline(
-        self, later: Log | None = None, live: bool = False, whole: Log | None = None
-    ) -> Timeline:
-        """With `later` rows to predict. Blocks are counted from the end of `whole`, if this is a part of it."""
-        clock = self.config.the_clock
-        if later is None:
-            return Timeline.of(clock, self.log, self.ticks)
-        ticks = clock.later_ticks(whole or self.log, later, live)
-        if not live:
-            own = ticks_in_log(clock, self.log, self.ticks.events, later)
-            ticks = ticks.map(lambda values: np.minimum(values, own))
-        return Timeline.of(clock, self.log, self.ticks, (later, ticks))
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, lock=threading.RLock())
 
-    def features(self, learnt: FittedGenerators, later: Log) -> Features:
-        """The features of rows to predict, in their order. None of them sees another."""
-        return features_of(
-            self.config, self.timeline(later), learnt, len(self.log) + np.arange(len(later))
-        )
+    @property
+    def schema(self) -> Log:
+        """The log without its rows, which is all that it takes to read further files."""
+        return self.events.schema
 
-    def replayed(self, learnt: FittedGenerators, rows: Log, merged: Merged) -> Features:
-        """The features of `rows`, each of which sees the earlier ones. `merged` is this history with them added.
+    @property
+    def log(self) -> Log:
+        """All the events. This reads them all."""
+        with self.lock:
+            return self.events.log
 
-        A row that repeats another is read at that one's tick, and does not enter history again.
+    @property
+    def _flow(self) -> Flow:
+        return Flow(self.clock, self.events)
+
+    def copy(self) -> Self:
+        """Return a history that can take events without changing this one."""
+        with self.lock:
+            history = copy.copy(self)  # it gets a lock of its own, as in pickling
+            history.events = self.events.copy()
+            history.checkpoint = self.checkpoint.copy()
+        return history
+
+    def features(self, rows: Log) -> Features:
+        """Return the features of rows to predict, in their order. None of them sees another."""
+        with self.lock:
+            features = self._from_checkpoint(rows)
+            if features is None:
+                events = Events.of(self.clock, self.log)
+                features = self.engine.answer(events, Queries.to_predict(events, rows))
+        return features
+
+    def replayed(self, rows: Log, source: str, by_content: bool) -> Features:
+        """Return the features of labelled rows, each of which sees the earlier ones.
+
+        A row that repeats another is asked at that one's tick, and does not enter history again.
         """
-        clock = self.config.the_clock
-        past = merged.log.take(np.arange(len(self.log)))
-        new = merged.log.take(np.arange(len(self.log), len(merged.log)))
-        repeats = rows_where(~merged.is_new)
-        new_ticks = clock.later_ticks(past, new, live=True)
-        repeat_ticks = self.ticks.followed_by(new_ticks).map(
-            lambda ticks: ticks[merged.places[repeats]]
-        )
-        later = new.followed_by(rows.take(repeats)), new_ticks.followed_by(repeat_ticks)
-        timeline = replace(Timeline.of(clock, past, self.ticks, later), repeats=len(repeats))
-        numbers = merged.places.copy()
-        numbers[repeats] = len(merged.log) + np.arange(len(repeats))
-        return features_of(self.config, timeline, learnt, numbers, live=True)
+        log = self.log
+        merged = _merged_for_replay(log, rows, source, by_content)
+        new = merged.log.take(np.arange(len(log), len(merged.log)))
+        ticks = self.clock.ticks(log).followed_by(self.clock.later_ticks(log, new, live=True))
+        queries = Queries.of(rows, ticks.take(merged.places))
+        return self.engine.answer(Events(self.clock, merged.log, ticks), queries)
+
+    def holds(self, rows: Log) -> Array:
+        """Mark the rows to predict that are events of this history."""
+        has_times = bool(rows.data.time)
+        with self.lock:
+            if has_times or is_known_by_id(self.clock, rows):
+                candidates = self.events.take(self.events.lookalikes(rows, by_time=has_times))
+            else:
+                candidates = self.log
+        return find_in_log(self.clock, candidates, rows) >= 0
+
+    def activity(self) -> Activity:
+        """Return how many events each user has, and when the last ones were."""
+        with self.lock:
+            return self.events.activity()
+
+    def add(self, rows: Log, source: str, by_content: bool) -> Added:
+        """Add new events, and give late labels to their events. `merge` tells which is which."""
+        with self.lock:
+            numbers = self.events.lookalikes(rows, by_time=by_content and rows.has_events)
+            known = self.events.take(numbers)
+            merged = merge(known, rows, source, by_content)
+            if rows.has_events:
+                self.adopt_schema(rows)
+            filled = merged.log.take(merged.filled)
+            new = merged.log.take(np.arange(len(known), len(merged.log)))
+            if len(filled):
+                gets_id = filled.row_ids != known.row_ids[merged.filled]
+                self._rewind_for(filled, numbers[merged.filled], only_labels=not gets_id.any())
+                self.events.update(numbers[merged.filled], filled)
+            if len(new):
+                self._rewind_for(new, len(self.events) + np.arange(len(new)), only_labels=False)
+                self.events.append(new)
+        return Added(len(new), len(filled))
+
+    def adopt_schema(self, rows: Log) -> None:
+        """Take over the ids and the side tables that these whole rows have brought."""
+        self.events.schema = rows.take(np.zeros(0, np.int32))
+
+    def keep_up(self) -> None:
+        """Fold new events into the states, if there are states, so that the next query need not."""
+        with self.lock:
+            if self.checkpoint.floor is not None:
+                # More of the last block or date is expected, so that stays out.
+                self.checkpoint.advance(self._flow, self._highest_floor(keeps_last_tick_open=True))
+
+    def prepare_to_save(self) -> None:
+        """Build all that makes the saved run quick to use."""
+        if self.fits_in_memory:
+            with self.lock:
+                self.events.build_indexes()
+                self._catch_up()
+
+    def warm_up(self, late: int) -> None:
+        """Read the states and the indexes into memory, with the floor `late` nanoseconds back."""
+        with self.lock:
+            self.late = late
+            arrays = [*self.events.build_indexes(), *self.checkpoint.states.arrays.values()]
+            in_parallel(lambda array: array.whole(), arrays, "reading the states")
+            if self._keeps_state() and not self.checkpoint.rewind(self._highest_floor()):
+                self.checkpoint.clear()
+            self._catch_up()
+
+    def _catch_up(self) -> None:
+        if self._keeps_state():
+            self.checkpoint.advance(self._flow, self._highest_floor())
+
+    def _from_checkpoint(self, rows: Log) -> Features | None:
+        """Return None where a sweep of all history is needed, or is cheaper."""
+        if not len(rows) or not self._keeps_state():
+            return None
+        if isinstance(self.clock, Order) and self.holds(rows).any():
+            return None  # they must be read at their own places
+        flow = self._flow
+        ticks = flow.ticks(rows, np.full(len(rows), len(self.events)))
+        first = int(ticks.events.min())
+        last = int(ticks.events.max())
+        events_between = flow.entered(last).events - flow.entered(first).events
+        if events_between > len(self.events) // 2 or not self.checkpoint.rewind(first):
+            return None
+        self.checkpoint.advance(flow, min(first, self._highest_floor()))
+        return self.checkpoint.read(flow, Queries.of(rows, ticks))
+
+    def _highest_floor(self, keeps_last_tick_open: bool = False) -> int:
+        flow = self._flow
+        if self.late and self.schema.data.time:
+            return flow.first_tick_since(self.events.latest_time - self.late)
+        last_tick = flow.tick_at(len(self.events) - 1)
+        return last_tick if keeps_last_tick_open else last_tick + 1
+
+    def _rewind_for(self, rows: Log, numbers: Array, only_labels: bool) -> None:
+        """Take out of the states whatever came after rows that are about to change."""
+        if self.checkpoint.floor is None:
+            return
+        ticks = self._flow.ticks(rows, numbers)
+        first = int((ticks.labels if only_labels else ticks.events).min())
+        moves_edges = has_moving_edges(self.clock) and rows.when.max() > self.events.latest_time
+        if moves_edges or not self.checkpoint.rewind(first):
+            self.checkpoint.clear()
+
+    def _keeps_state(self) -> bool:
+        if self.obstacle is None and self.checkpoint.floor is None:
+            self.obstacle = self._forgetful_generator()
+        return self.obstacle is None
+
+    def _forgetful_generator(self) -> str | None:
+        """Name a plugin that remembers outside `view.state`, which a checkpoint would get wrong.
+
+        On the latest events, its features from a checkpoint then differ from those of one sweep.
+        """
+        generators = self.engine.plan.generators
+        if not any(generator.is_plugin for generator in generators.values()):
+            return None
+        size = len(self.events)
+        sample = self.events.take(np.sort(self._flow.rows(max(0, size - CHECKED_EVENTS), size)))
+        flow = Flow(self.clock, EventStore.of(sample))
+        events = flow.events(np.arange(len(sample)))
+        end = np.full(len(sample), events.ticks.labels.max() + 1)
+        queries = Queries.of(sample, Ticks(end, end))
+        checkpoint = Checkpoint(self.engine)
+        checkpoint.advance(flow, int(end[0]))
+        expected = self.engine.answer(events, queries)
+        found = checkpoint.read(flow, queries)
+        differing = rows_where(~np.isclose(found.dense, expected.dense, equal_nan=True).all(axis=1))
+        if not len(differing):
+            return None
+        kind = generators[expected.columns[differing[0]].generator].kind
+        logger.warning("%s remembers outside view.state. It should set keeps_warm = False.", kind)
+        return f"{kind} cannot keep warm"
 
 
-def open_history(config: Config) -> tuple[History, Reader, list[str]]:
-    """The training file under the config with its clock and validation filled in; and notes on those."""
-    source = config.data.train
-    if config.follows_test_file:
-        source = read_table(source, form=config.data)
-    config, notes = mirrored(config, source)
-    reader = Reader.open(config.data, config.needs())
-    log = reader.training_log(reader.table(source))
-    del source
-    pa.default_memory_pool().release_unused()
-    return History.of(config, log), reader, notes
+def has_moving_edges(clock: Clock) -> bool:
+    """Whether its blocks are counted from the log's end, so that a new event moves them all."""
+    return isinstance(clock, Time) and bool(clock.refresh) and clock.at is None
 
 
-def read_history(config: Config) -> tuple[History, Reader, list[str]]:
-    """As `open_history`, with the metric filled in too. A validation that the config does not name suits the labels."""
-    is_named = config.validation is not None
-    history, reader, notes = open_history(config)
-    log = history.log
-    config = with_metric(history.config, LabelSummary.of(log.target), log.is_classification)
-    if not is_named:
-        validation = widened(config.the_validation, log, config.the_clock, config.seed)
-        config = config.model_copy(update={"validation": validation})
-    return replace(history, config=config), reader, notes
+def _obstacle(clock: Clock, engine: Engine) -> str | None:
+    if not has_flow(clock):
+        return "only the time and order clocks, without `together`, leave earlier ticks as they are"
+    for generator in engine.plan.generators.values():
+        if not generator.keeps_warm:
+            return f"{generator.kind} cannot keep warm"
+        if generator.needs_adjacent_events and isinstance(clock, Order) and clock.refresh:
+            return (
+                f"the order of {generator.kind}'s values depends on blocks, which each event moves"
+            )
+    return None
 
 
-def with_metric(config: Config, labels: LabelSummary, is_classification: bool) -> Config:
-    require_something_to_learn(config.data.target, labels)
-    suitable = metrics_for(is_classification)
-    if config.metric and config.metric not in suitable:
-        raise InputError(
-            f"metric: {config.metric} does not suit this target. Choose from: {', '.join(suitable)}."
-        )
-    return config.model_copy(
-        update={"metric": config.metric or default_metric(labels, is_classification)}
-    )
-
-
-def require_something_to_learn(target: str, labels: LabelSummary) -> None:
-    if not labels.least < labels.greatest:
-        found = f"only one class or value, {labels.least:g}" if labels.rows else "no values"
-        raise InputError(
-            f"data.target: {target} has {found}. There is nothing to learn: check the column."
-        )
-
-
-def features_of(
-    config: Config, timeline: Timeline, learnt: FittedGenerators, rows: Array, live: bool = False
-) -> Features:
-    """`rows` are numbered as before the timeline sorted them: the history's, then the later ones."""
-    return engine.compute(
-        FeatureContext(config.plan(), timeline, learnt), gather(timeline.places, rows), live
-    )
-
-
-def mirrored(config: Config, train: Any) -> tuple[Config, list[str]]:
-    """The config with a clock and a validation, and a note if a test file chose them. `train` may be read already."""
-    if config.clock and config.validation:
-        return config, []
-    data = config.data
-    given = config.clock.kind if config.clock else None
-    mirror = default_mirror(data, given)
-    if data.test is not None:
-        train, test = (read_table(file, form=data) for file in (train, data.test))
-        mirror = mirror_test(
-            data, train, test, has_delay=bool(getattr(config.clock, "delay", None))
-        )
-    validation = config.validation or VALIDATIONS.build(
-        (mirror.under(given) if given else mirror).validation
-    )
-    filled = config.model_copy(
-        update={"clock": config.clock or CLOCKS.build(mirror.clock), "validation": validation}
-    )
-    if not config.clock and data.time:
-        try:
-            filled.plan()
-        except InputError:  # some generator needs what only the time clock gives
-            filled = filled.model_copy(update={"clock": CLOCKS.build("time")})
-    chosen = f"the {filled.the_clock.kind} clock and {validation.kind} validation"
-    return filled, [f"{mirror.reason} This run has {chosen}."] if mirror.shape else []
+def _merged_for_replay(log: Log, rows: Log, source: str, by_content: bool) -> Merged:
+    """Return the log with the rows in it once, or else they would see their own labels."""
+    rows = without_reused_ids(log, rows)
+    is_known_row_by_row = by_content or rows.row_ids.any()
+    stretch = None if is_known_row_by_row else as_stretch_of(log, rows)
+    return stretch or merge(log, rows, source, by_content)

@@ -1,121 +1,130 @@
-"""`train`: validate, refit, save."""
+"""Training a run: validate, backtest, refit, and predict the test file."""
 
-import time
-from typing import Any
+from collections.abc import Iterator
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from playhead.base.errors import InputError
-from playhead.base.places import PathLike, place
-from playhead.base.work import Stopwatch, thread_limit
+from playhead.base.work import Stopwatch
+from playhead.data.coverage import usual_gaps
 from playhead.data.log import Log
-from playhead.pipelines import record, store
-from playhead.pipelines.config import Config, ConfigLike, load_config
-from playhead.pipelines.ensemble import Ensemble, TrainingSet
-from playhead.pipelines.history import History, features_of, read_history
-from playhead.pipelines.run import Run
-from playhead.pipelines.trial import Trial
-from playhead.tasks.training_rows import training_rows
+from playhead.data.merge import has_fine_times
+from playhead.data.reader import Reader
+from playhead.data.tables import Table
+from playhead.pipelines import record
+from playhead.pipelines.config import Config
+from playhead.pipelines.doubts import doubts_about
+from playhead.pipelines.fitting import QuerySet, TrainingSet, fit_models
+from playhead.pipelines.history import History
+from playhead.pipelines.holdout import Holdout
+from playhead.pipelines.run import TrainedRun
+from playhead.pipelines.scoring import score_holdout
+from playhead.validation.shapes import Shape
 
 
-def train(
-    config: ConfigLike,
-    out: PathLike | None = None,
-    *,
-    train: Any = None,
-    test: Any = None,
-    force: bool = False,
-    cluster: Any = None,
-) -> Run:
-    """Validate the config's models, refit them with the validation rows, and predict the test file if there is one.
+class TestFile(NamedTuple):
+    """The rows that a config names as `data.test`."""
 
-    `train` and `test` replace the config's files. The run is saved if `out` names a folder, which must be new
-    unless `force` is set. `cluster` is "local", the address of a Dask scheduler, or a Dask client.
-    """
-    started = time.perf_counter()
-    stage = Stopwatch()
-    loaded = load_config(config, train=train, test=test)
-    if out is not None:
-        store.check_destination(place(out), force, loaded.data.sources)
-    with thread_limit(loaded.threads):
-        if cluster is None:
-            run = _train(loaded, stage)
-        else:
-            from playhead.distributed.train import train_on
+    table: Table
+    log: Log
 
-            run = train_on(cluster, loaded, out, stage)
-    run.metrics.update(seconds=round(time.perf_counter() - started, 3), stages=stage.seconds)
-    if out is not None:
-        run.save(out, force)
-    return run
+    @classmethod
+    def read(cls, config: Config, reader: Reader, history: Log) -> TestFile | None:
+        """Read them with the history's codes, if there are any."""
+        if config.data.test is None:
+            return None
+        table = reader.table(config.data.test)
+        return cls(table, reader.later_log(table, history))
 
 
-def _train(config: Config, stage: Stopwatch) -> Run:
-    with stage("reading"):
-        whole, reader, notes = read_history(config)
-        config = whole.config
-        log = whole.log
-        test_table = None if config.data.test is None else reader.table(config.data.test)
-        test_log = None if test_table is None else reader.later_log(test_table, log)
+class Refit(NamedTuple):
+    """The queries of the final models, with their features."""
 
-    trial = Trial.of(whole, stage)
-    validated = trial.fit(stage)
-    learnt = trial.learnt
+    training: TrainingSet
+    test: QuerySet | None
+
+
+class Backend(Protocol):
+    """Holds a log that has been read, and makes its features: in this process, or on a cluster."""
+
+    config: Config
+    reader: Reader
+    notes: list[str]
+    test: TestFile | None
+
+    def holdout(self, stage: Stopwatch) -> Holdout:
+        """Split the log as the config's validation says."""
+
+    def what_was_read(self) -> record.Record:
+        """Return the counts of the log's rows, users, blanks and duplicates."""
+
+    def shape_of_validation(self) -> Shape:
+        """Return how the validation rows lie in relation to the others."""
+
+    def earlier_holdouts(self) -> Iterator[Holdout]:
+        """Yield a holdout for each further period of a backtest, the latest first."""
+
+    def refit(self) -> Refit:
+        """Return the queries for which nothing is held out."""
+
+    def history(self) -> History:
+        """Return what the run will predict from."""
+
+    def comparable(self, rows: Log) -> tuple[History, Log]:
+        """Return enough of the history, and of rows to predict, to tell how the two differ."""
+
+
+def train_run(backend: Backend, stage: Stopwatch) -> TrainedRun:
+    """Train the config that a back end has read."""
+    holdout = backend.holdout(stage)
+    validated = fit_models(holdout.training, stage)
     with stage("scoring"):
-        read = record.what_was_read(log, [record.Tally.of(log)])
-        facts = record.facts(trial, (trial.past.log, trial.held), read, notes)
-        results, blend = record.results(trial, validated, *trial.predict(validated), facts)
-    earlier = trial.past.log
-    is_skewed = trial.is_skewed
-    del trial
-    if (periods := getattr(config.validation, "periods", 1)) > 1:
-        results.metrics["backtest"] = _backtest(
-            config, earlier, periods, results.metrics["validation"], stage
-        )
-    del earlier
+        is_live = backend.config.the_validation.live
+        shape = "next" if is_live else backend.shape_of_validation()
+        facts = record.facts(holdout, shape, backend.what_was_read(), backend.notes)
+        results, blend = score_holdout(holdout, validated, facts)
+    del holdout  # its features may be most of the memory in use
+
+    if getattr(backend.config.validation, "periods", 1) > 1:
+        with stage("backtest"):
+            results.metrics["backtest"] = _backtest(backend, results.metrics["validation"])
 
     with stage("refit features"):
-        chosen = training_rows(whole)
-        timeline = whole.timeline(test_log)
-        wanted = np.concatenate([np.any(chosen, axis=0), np.zeros(len(test_log or ()), bool)])
-        trained = timeline.origin[wanted[timeline.origin]]
-        features = features_of(
-            config, timeline, learnt, np.concatenate([trained, np.arange(len(log), len(wanted))])
-        )
-        features, test_features = features.split(len(trained))
-    del timeline
-    final = Ensemble.fit(
-        config, TrainingSet(whole, features, trained, chosen, is_skewed).fit, stage, validated
-    )
-    run = Run(config, reader, log, learnt, validated, final, blend, results)
-    run.note_usual_gaps()
-    if test_table is not None and test_log is not None:
+        refit = backend.refit()
+    final = fit_models(refit.training, stage, validated)
+    history = backend.history()
+    facts["gaps"] = usual_gaps(history.log, results.validation["row"].to_numpy())
+    facts["knows_rows_by_content"] = has_fine_times(history.log)
+    run = TrainedRun(backend.config, backend.reader, history, validated, final, blend, results)
+    if backend.test and refit.test:
         with stage("predicting"):
-            results.add_warnings(run.doubts(test_log))
-            facts["drift"] = (
-                record.drift(features, test_features, "test") if len(test_log) else facts["drift"]
-            )
-            run.keep_test(test_table, test_log, *run.estimate(test_features))
+            _predict_test_file(run, backend, refit)
     return run
 
 
-def _backtest(
-    config: Config, log: Log, periods: int, last_score: float, stage: Stopwatch
-) -> dict[str, Any]:
-    """The scores of the periods, the earliest first. Each is trained on what lies before it."""
+def _backtest(backend: Backend, last_score: float) -> dict[str, Any]:
+    """Return the periods' scores, the earliest first. Each is trained on what lies before it."""
     scores = [last_score]
-    for period in range(2, periods + 1):
-        with stage("backtest"):
-            try:
-                trial = Trial.of(History.of(config, log), Stopwatch(quiet=True))
-                scores.insert(0, trial.score(trial.predict(trial.fit(Stopwatch(quiet=True)))[1]))
-            except InputError as error:
-                raise InputError(
-                    f"validation.periods: the log is too short for {period} periods. {error}"
-                ) from None
-            log = trial.past.log
-    return {
-        "scores": scores,
-        "mean": float(np.mean(scores)),
-        "spread": float(np.std(scores, ddof=1)),
-    }
+    try:
+        for holdout in backend.earlier_holdouts():
+            scores.insert(0, holdout.score(holdout.fit_and_predict()))
+            del holdout
+    except InputError as error:
+        problem = f"the log is too short for {len(scores) + 1} periods"
+        raise InputError(f"validation.periods: {problem}. {error}") from None
+    spread = np.std(scores, ddof=1)
+    return {"scores": scores, "mean": float(np.mean(scores)), "spread": float(spread)}
+
+
+def _predict_test_file(run: TrainedRun, backend: Backend, refit: Refit) -> None:
+    assert backend.test and refit.test
+    table, rows = backend.test
+    members, features = refit.test.predict(run.final)
+    predictions = run.final.blended(run.blend, members, features)
+    scored = run.scored(table, rows, members, predictions)
+    run.results.tables["test"] = scored.drop(columns=["label", "weight"])
+    run.results.tables["predictions"] = run.submission(table, predictions)
+    if len(rows):
+        run.results.add_warnings(doubts_about(run.config, run.record, *backend.comparable(rows)))
+        run.record["drift"] = record.drift(refit.training.features, refit.test.features, "test")

@@ -1,1 +1,1 @@
-"""Tasks: each makes queries of a log, and owns their objective, metrics and baselines."""
+"""Tasks: what is asked of a log, and how the answers are judged."""

@@ -48,7 +48,7 @@ class Mirror:
     shape: Shape | None = None
     """How the test rows lie in relation to the log, if there is a test file."""
 
-    def under(self, clock: str) -> "Mirror":
+    def under(self, clock: str) -> Mirror:
         """Return this choice, adapted to another kind of clock."""
         validation = self.validation
         if clock == "order" and isinstance(validation.get("last"), str):

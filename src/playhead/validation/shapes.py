@@ -7,7 +7,7 @@ import numpy as np
 from playhead.base.arrays import Array, rows_where
 from playhead.base.sorting import sort_rows
 from playhead.data.ids import Ids
-from playhead.data.log import Log
+from playhead.data.log import Activity, Log
 from playhead.data.order import comes_in_runs, is_sorted, is_sorted_by_label
 
 Shape = Literal["next", "period", "new users", "random"]
@@ -21,45 +21,59 @@ NEARLY_ALL = 0.9
 
 
 def shape_of(log: Log, rows: Log) -> Shape:
-    """`rows` must have been read with the log's vocabularies."""
-    users = rows.users.codes
-    size = rows.users.size
-    known = np.bincount(log.users.codes, minlength=size)[users] > 0
-    singles = (np.bincount(log.users.codes) == 1).sum() / len(
-        log
-    )  # how often a random row's user would be new
-    if known.mean() < 1 - NEARLY_ALL and singles < 0.5:
+    """Return the shape of rows that were read with the log's vocabularies."""
+    if log.data.time:
+        return shape_in_time(Activity.of(log), rows)
+    event_counts = np.bincount(log.users.codes)
+    if _are_new_users(event_counts, rows):
         return "new users"
-    one_each = np.count_nonzero(np.bincount(users)) > 0.98 * len(rows) and _would_repeat(
-        log, len(rows)
-    )
-    if not log.data.time:
-        if is_in_label_order(log):
-            return "random"
-        return "next" if one_each else "period" if _continues(log, rows) else "random"
-    beyond = (rows.when >= np.quantile(log.when, 0.999, method="higher")).mean() > NEARLY_ALL
-    if beyond and not one_each:
+    if is_in_label_order(log):
+        return "random"
+    if _has_one_row_each(event_counts, rows):
+        return "next"
+    return "period" if _continues(log, rows) else "random"
+
+
+def shape_in_time(activity: Activity, rows: Log) -> Shape:
+    """As `shape_of`, for a log with times, of which the activity is enough."""
+    event_counts = activity.event_counts
+    if _are_new_users(event_counts, rows):
+        return "new users"
+    is_after_the_end = (rows.when >= activity.end).mean() > NEARLY_ALL
+    if is_after_the_end and not _has_one_row_each(event_counts, rows):
         return "period"
-    last = np.full(size, np.iinfo(np.int64).min)
-    np.maximum.at(last, log.users.codes, log.when)
-    return (
-        "next"
-        if known.any() and (rows.when >= last[users])[known].mean() > NEARLY_ALL
-        else "random"
-    )
+    is_known = _has_known_user(event_counts, rows)
+    is_after_own_last = rows.when[is_known] >= activity.latest_times[rows.users.codes[is_known]]
+    return "next" if is_known.any() and is_after_own_last.mean() > NEARLY_ALL else "random"
 
 
 def rows_per_user(rows: Log) -> int:
-    return int(np.median(np.unique(rows.users.codes, return_counts=True)[1]))
+    """Return the median number of rows that a user has."""
+    _, counts = np.unique(rows.users.codes, return_counts=True)
+    return int(np.median(counts))
 
 
-def _would_repeat(log: Log, draws: int) -> bool:
-    """Whether as many random rows of the log would often share a user."""
-    chances = np.bincount(log.users.codes) / len(log)
-    return bool(
-        (1 - (1 - chances) ** draws).sum() < NEARLY_ALL * draws
-        and len(log) > 2 * np.count_nonzero(chances)
-    )
+def _has_known_user(event_counts: Array, rows: Log) -> Array:
+    """Mark the rows whose user has an event in the log."""
+    users = rows.users.codes
+    return (users < len(event_counts)) & (event_counts.take(users, mode="clip") > 0)
+
+
+def _are_new_users(event_counts: Array, rows: Log) -> bool:
+    # This is how often the user of a row drawn at random would be new to the other rows.
+    share_of_singles = (event_counts == 1).sum() / event_counts.sum()
+    is_known = _has_known_user(event_counts, rows)
+    return bool(is_known.mean() < 1 - NEARLY_ALL and share_of_singles < 0.5)
+
+
+def _has_one_row_each(event_counts: Array, rows: Log) -> bool:
+    """Return whether each user has one row, where as many random rows would often share a user."""
+    if len(np.unique(rows.users.codes)) <= 0.98 * len(rows):
+        return False
+    chances = event_counts / event_counts.sum()
+    expected_users = (1 - (1 - chances) ** len(rows)).sum()
+    users_repeat = event_counts.sum() > 2 * np.count_nonzero(event_counts)
+    return bool(expected_users < NEARLY_ALL * len(rows) and users_repeat)
 
 
 def _continues(log: Log, rows: Log) -> bool:

@@ -1,11 +1,10 @@
 """Which rows are held out, to be scored as rows to predict."""
 
-from typing import Protocol, Self
+from typing import Protocol, Self, override
 
 import numpy as np
 import pyarrow as pa
 from pydantic import Field, model_validator
-from typing_extensions import override
 
 from playhead.base.arrays import Array
 from playhead.base.errors import InputError

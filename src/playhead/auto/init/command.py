@@ -24,9 +24,9 @@ from playhead.data.reader import Reader
 from playhead.data.settings import Data, TextFile, as_source
 from playhead.data.writing import refuse_to_overwrite
 from playhead.history.clocks import CLOCKS
+from playhead.history.events import Events
 from playhead.pipelines.config import Config
-from playhead.pipelines.history import History, with_metric
-from playhead.pipelines.trial import split
+from playhead.pipelines.opening import with_metric
 from playhead.validation.metrics import default_metric
 from playhead.validation.splits import VALIDATIONS
 
@@ -202,13 +202,13 @@ def _rehearse(config: Config, survey: Survey) -> None:
         reader.later_log(survey.test, log)
     config = with_metric(config, LabelSummary.of(log.target), log.is_classification)
     try:
-        parts = split(History.of(config, log))
+        split = config.task().split(Events.of(config.the_clock, log))
     except InputError as error:
         raise InputError(
             f"validation: {survey.train.source} has too few rows or times to train on and score. "
             f"{error}"
         ) from None
-    labels = log.target[parts.held_rows[parts.scored]]
+    labels = split.validation.labels
     if log.is_classification and labels.min() == labels.max():
         raise InputError(
             f"validation: the rows that {survey.train.source} can spare for it have one class "

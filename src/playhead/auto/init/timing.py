@@ -17,7 +17,7 @@ from playhead.data.order import comes_in_runs, is_sorted, is_sorted_by_label
 from playhead.data.reader import Reader
 from playhead.data.settings import Data, Need
 from playhead.history.clocks import CLOCKS
-from playhead.pipelines.history import require_something_to_learn
+from playhead.tasks.label import require_something_to_learn
 from playhead.validation.mirror import Mirror, default_mirror, mirror_log, mirror_test
 from playhead.validation.splits import VALIDATIONS
 from playhead.validation.widening import widened

@@ -5,21 +5,23 @@ which no choice has seen.
 """
 
 import time
-from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
-from playhead.base.arrays import Array, Arrays, rows_where
+from playhead.base.arrays import Array, rows_where
 from playhead.base.work import Stopwatch
+from playhead.data.log import Log
 from playhead.data.reader import Reader
 from playhead.data.sources import read_table
+from playhead.history.events import Events
 from playhead.history.rounds import count_rounds
 from playhead.pipelines.config import Config
 from playhead.pipelines.ensemble import Ensemble
-from playhead.pipelines.history import History, read_history
-from playhead.pipelines.trial import Trial
-from playhead.tasks.training_rows import training_rows
+from playhead.pipelines.fitting import fit_models, stage_name
+from playhead.pipelines.holdout import LocalHoldout
+from playhead.pipelines.opening import open_for_training
 from playhead.validation.paired import Interval, advantage
 from playhead.validation.splits import LastN, Users, Validation
 
@@ -35,7 +37,7 @@ MOST_HELD_SHARE = 0.6
 class Evaluation:
     """A config's fitted models, and their predictions for the rows that are held out."""
 
-    trial: Trial
+    holdout: LocalHoldout
     ensemble: Ensemble
     predictions: Array
     model_seconds: list[float]
@@ -55,23 +57,23 @@ class Evaluation:
 
     def score(self) -> float:
         """Return the value of the metric."""
-        return self.trial.score(self.predictions)
+        return self.holdout.score(self.predictions)
 
-    def gain_over(self, other: "Evaluation") -> Interval:
+    def gain_over(self, other: Evaluation) -> Interval:
         """Return by how much this scores better than another evaluation of the same rows."""
-        # Two trials may have the rows in different orders.
-        order = np.argsort(self.trial.held_rows)
-        other_order = np.argsort(other.trial.held_rows)
+        # Two holdouts may have the rows in different orders.
+        order = np.argsort(self.holdout.validation.file_rows)
+        other_order = np.argsort(other.holdout.validation.file_rows)
         return advantage(
             str(self.config.metric),
-            self.trial.truth.take(order),
+            self.holdout.truth.take(order),
             self.predictions[order],
             other.predictions[other_order],
         )
 
     def gain_over_constant(self) -> Interval:
         """Return by how much this scores better than the mean label does."""
-        truth = self.trial.truth
+        truth = self.holdout.truth
         constant = np.full(len(truth.labels), truth.labels.mean())
         return advantage(str(self.config.metric), truth, self.predictions, constant)
 
@@ -87,39 +89,42 @@ class Evaluator:
     is_held: Array
     """Which of them are scored. They stay the same, whatever columns a config reads."""
 
-    def trial(self, config: Config) -> Trial:
-        """Make a config's features for this split."""
+    def holdout(self, config: Config, earlier: Evaluation | None = None) -> LocalHoldout:
+        """Make a config's features for this split, except those that `earlier` has already."""
         config = self._with_fixed_sections(config)
-        log = Reader.open(config.data, config.needs()).training_log(self.config.data.train)
-        if self.rows is not None:
-            log = log.take(self.rows)
-        return Trial.of(History.of(config, log), Stopwatch(quiet=True), is_held=self.is_held)
+        if earlier and _columns_read(config) == _columns_read(earlier.config):
+            log = earlier.holdout.training.queries.table
+        else:
+            log = Reader.open(config.data, config.needs()).training_log(self.config.data.train)
+            if self.rows is not None:
+                log = log.take(self.rows)
+        events = Events.of(config.the_clock, log)
+        reusable = earlier.holdout if earlier else None
+        return LocalHoldout.of(config, events, is_held=self.is_held, earlier=reusable)
 
     def run(self, config: Config, earlier: Evaluation | None = None) -> Evaluation:
         """Evaluate a config. Features and models that `earlier` has already are not made again."""
-        config = self._with_fixed_sections(config)
-        if earlier and _feature_inputs(config) == _feature_inputs(earlier.config):
-            past = replace(earlier.trial.past, config=config)
-            trial = replace(earlier.trial, past=past, chosen=training_rows(past))
-            feature_seconds = earlier.feature_seconds
-        else:
-            started = time.perf_counter()
-            trial = self.trial(config)
-            feature_seconds = time.perf_counter() - started
-        model_seconds = []
+        started = time.perf_counter()
+        holdout = self.holdout(config, earlier)
+        feature_seconds = time.perf_counter() - started
+        config = holdout.config
 
-        def fit_or_reuse(index: int, _: Arrays | None) -> Arrays:
-            if earlier and _is_same_model(index, config, earlier.config):
-                model_seconds.append(earlier.model_seconds[index])
-                return earlier.ensemble.fitted[index]
-            started = time.perf_counter()
-            fitted = trial.lesson.fit(index)
-            model_seconds.append(time.perf_counter() - started)
-            return fitted
-
-        ensemble = Ensemble.fit(config, fit_or_reuse, Stopwatch(quiet=True))
-        _, predictions = trial.predict(ensemble)
-        return Evaluation(trial, ensemble, predictions, model_seconds, feature_seconds)
+        known = {}
+        seconds = {}
+        if earlier:
+            feature_seconds = max(feature_seconds, earlier.feature_seconds)
+            for index in range(len(config.models)):
+                if _is_same_model(index, config, earlier.config):
+                    known[index] = earlier.ensemble.fitted[index]
+                    seconds[index] = earlier.model_seconds[index]
+        stage = Stopwatch(quiet=True)
+        ensemble = fit_models(holdout.training, stage, known=known)
+        model_seconds = [
+            seconds[index] if index in known else stage.seconds[stage_name(name)]
+            for index, name in enumerate(config.model_names)
+        ]
+        predictions = holdout.predict(ensemble).blended
+        return Evaluation(holdout, ensemble, predictions, model_seconds, feature_seconds)
 
     def _with_fixed_sections(self, config: Config) -> Config:
         """Give a config this split's clock, validation and metric, which no change may alter."""
@@ -144,30 +149,24 @@ def make_evaluators(config: Config) -> Evaluators:
     """Read a config's training file once, and split it for a search."""
     table = read_table(config.data.train, form=config.data)
     data_in_memory = config.data.model_copy(update={"train": table})
-    whole, _, _ = read_history(config.model_copy(update={"data": data_in_memory}))
-    config = whole.config
+    config, events, _, _ = open_for_training(config.model_copy(update={"data": data_in_memory}))
     clock = config.the_clock
-    is_held = config.the_validation.held(whole.log, clock, config.seed)
+    is_held = config.the_validation.held(events.log, clock, config.seed)
 
     remaining_rows = rows_where(~is_held)
-    remaining = whole.take(remaining_rows)
-    validation = _selection_validation(remaining)
+    remaining = events.log.take(remaining_rows)
+    validation = _selection_validation(config, remaining)
     selection = Evaluator(
         config=config.model_copy(update={"validation": validation}),
         rows=remaining_rows,
-        is_held=validation.held(remaining.log, clock, config.seed),
+        is_held=validation.held(remaining, clock, config.seed),
     )
     return Evaluators(selection, final=Evaluator(config, rows=None, is_held=is_held))
 
 
-def _feature_inputs(config: Config) -> Any:
-    """Return what decides which features are made, and for which rows."""
-    row_choices = set()
-    for index, model in enumerate(config.models):
-        # Which negatives a model samples depends on its place in the list.
-        sampling = (model.negatives, index) if model.negatives < 1 else None
-        row_choices.add(repr((model.window, model.last, model.where, sampling)))
-    return config.plan().generators, row_choices
+def _columns_read(config: Config) -> set[tuple[str, str]]:
+    """Return what decides a config's log, since a search changes nothing in `data`."""
+    return {(need.column, need.role) for need in config.needs()}
 
 
 def _is_same_model(index: int, config: Config, other: Config) -> bool:
@@ -178,13 +177,12 @@ def _is_same_model(index: int, config: Config, other: Config) -> bool:
     return list(config.generators(model).values()) == list(other.generators(model).values())
 
 
-def _selection_validation(history: History) -> Validation:
+def _selection_validation(config: Config, log: Log) -> Validation:
     """Return a split of the config's shape, with enough rows to tell small gains from noise."""
-    validation = history.config.the_validation
+    validation = config.the_validation
     if not isinstance(validation, LastN):
         return validation.model_copy(update={"share": SELECTION_SHARE, "after": None, "periods": 1})
-    log = history.log
-    clock = history.config.the_clock
+    clock = config.the_clock
     matching = clock.matching(log)
     rounds = count_rounds(log.users.codes, clock.position(log), matching)[matching]
     held_rounds = validation.n

@@ -117,7 +117,7 @@ def _screen(
         try:
             with until(selector.deadline_for_tries):
                 config = edits.config_for_screening(selector.document, batch + helpers)
-                signals = screen.signals(selector.evaluator.trial(config))
+                signals = screen.signals(selector.evaluator.holdout(config).training)
         except InputError as error:
             logger.warning("These generators cannot be screened: %s", error)
             continue
@@ -186,7 +186,7 @@ def _least_used(evaluation: Evaluation) -> list[str]:
         gains = model.gains(ensemble.loaded[index])
         if gains is None or not gains.any():
             continue
-        features = ensemble.own(index, evaluation.trial.validation).all
+        features = ensemble.own(index, evaluation.holdout.validation.features).all
         labels = [generators[feature.generator].label for feature in features]
         shares = pd.Series(gains / gains.sum()).groupby(labels).agg(["sum", "mean", "size"])
         is_weak = (shares["size"] >= FEWEST_FEATURES_TO_DROP) & (shares["sum"] < MOST_GAIN_TO_DROP)

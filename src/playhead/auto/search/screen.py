@@ -10,7 +10,7 @@ import numpy as np
 from playhead.auto.search.evaluator import Evaluation
 from playhead.base.arrays import Array
 from playhead.base.work import in_parallel
-from playhead.pipelines.trial import Trial
+from playhead.pipelines.fitting import TrainingSet
 
 SCREENED_ROWS = 150_000
 """The most training rows on which a feature is screened."""
@@ -35,22 +35,24 @@ class Screen:
     """
 
     def __init__(self, evaluation: Evaluation) -> None:
-        trial = evaluation.trial
-        step = len(trial.train) // SCREENED_ROWS + 1
-        sample = np.arange(0, len(trial.train), step)
-        self._rows = trial.train_rows[sample]
-        predictions = evaluation.ensemble.members(trial.train.take(sample)).mean(axis=0)
-        residuals = trial.past.log.target[self._rows] - predictions
+        training = evaluation.holdout.training
+        step = len(training) // SCREENED_ROWS + 1
+        sample = np.arange(0, len(training), step)
+        self._rows = training.queries.rows[sample]
+        predictions = evaluation.ensemble.members(training.features.take(sample)).mean(axis=0)
+        residuals = training.queries.labels[sample] - predictions
         self._residuals = (residuals - residuals.mean()) / (residuals.std() or 1)
 
-    def signals(self, trial: Trial) -> dict[str, Signal]:
+    def signals(self, training: TrainingSet) -> dict[str, Signal]:
         """Return the signal of each generator's strongest feature, by the generator's path."""
-        # This trial may have more training rows than the evaluation had, and in another order.
-        order = np.argsort(trial.train_rows)
-        positions = order[np.searchsorted(trial.train_rows, self._rows, sorter=order)]
-        signals = in_parallel(lambda values: self._signal(values[positions]), trial.train.dense)
+        # This set may have more rows than the evaluation had, and in another order.
+        order = np.argsort(training.queries.rows)
+        positions = order[np.searchsorted(training.queries.rows, self._rows, sorter=order)]
+        signals = in_parallel(
+            lambda values: self._signal(values[positions]), training.features.dense
+        )
         strongest: dict[str, Signal] = {}
-        for column, signal in zip(trial.train.columns, signals, strict=True):
+        for column, signal in zip(training.features.columns, signals, strict=True):
             best = strongest.get(column.generator)
             if best is None or signal.strength >= best.strength:
                 strongest[column.generator] = signal

@@ -76,7 +76,7 @@ def _owner_of(survey: Survey, profile: Profile) -> str | None:
 
 
 def _why_held_back(
-    survey: Survey, tests: "HindsightTests", profile: Profile, owner: str | None
+    survey: Survey, tests: HindsightTests, profile: Profile, owner: str | None
 ) -> str | None:
     """Return the reason why a column of the log counts as an outcome, or None if it is known."""
     if survey.choices.calls_outcome(profile.name):
@@ -128,7 +128,7 @@ def _have_unusual_labels(mask: Array, labels: Array) -> bool:
     return bool(difference > STANDARD_ERRORS * labels.std() / mask.sum() ** 0.5)
 
 
-def _hold_back(survey: Survey, tests: "HindsightTests", profile: Profile, reason: str) -> None:
+def _hold_back(survey: Survey, tests: HindsightTests, profile: Profile, reason: str) -> None:
     """Record an outcome, and let its history feed features if that is safe."""
     survey.held_back[profile.name] = reason
     if reason not in (NAMED, NOT_IN_TEST, NOT_SHOWN) or not _has_useful_history(profile):

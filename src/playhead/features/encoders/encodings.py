@@ -13,8 +13,9 @@ from playhead.data.ids import Ids
 from playhead.data.log import Column
 from playhead.data.settings import Data, Need
 from playhead.features.context import FeatureContext
-from playhead.features.generator import GENERATORS, Generator, Key, Keyed, feature_name
+from playhead.features.generator import GENERATORS, Generator, Keyed, feature_name
 from playhead.features.lookup import distinct_keys, find_keys
+from playhead.features.state import Key
 from playhead.features.table import Block
 
 

@@ -66,9 +66,7 @@ class Additive(Keyed):
 
     def _learn(self, view: View) -> tuple[Array, Array]:
         def learn() -> tuple[Array, Array]:
-            ids = view.context.memo(
-                ("keys", self.label), lambda: view.context.stack(self.all_keys())
-            )
+            ids = view.context.stack(self, self.all_keys())
             keys = ids.codes
             labels = view.stream(self.of)
             data = view.log.data
@@ -78,8 +76,8 @@ class Additive(Keyed):
             variance = (
                 4 if is_logistic else 1
             ) / self.alpha  # a label near even odds says 1/4 about a logit
-            state = view.state(ids, 0, variance, dtype=np.float32)
-            constant = view.state(None, 0, 4 if is_logistic else 1e9)
+            state = view.state(ids, 0, variance, dtype=np.float32, name="biases")
+            constant = view.state(None, 0, 4 if is_logistic else 1e9, name="constant")
             drifts = np.array(
                 [self.drift * variance * (set(data.user) <= set(key)) for key in self.all_keys()]
             )

@@ -25,6 +25,7 @@ class ListenRatio(Generator):
     duration: str
     unit: Literal["ms", "s", "min", "h"] = "s"
 
+    needs_adjacent_events: ClassVar[bool] = True
     example: ClassVar[dict[str, object]] = {"duration": "duration"}
 
     def check(self, data: Data, clock: Clock) -> None:

@@ -11,7 +11,7 @@ from playhead.base.settings import Duration, Extent, seconds
 from playhead.data.ids import Ids
 from playhead.data.log import Log
 from playhead.data.settings import Data
-from playhead.features.context import View
+from playhead.features.context import Overall, View, prior_of
 from playhead.features.generator import GENERATORS, ValueStatistic, require_order
 from playhead.features.statistics.trailing import trailing
 from playhead.history.clocks import Clock
@@ -37,6 +37,9 @@ class TargetMean(ValueStatistic):
 
     def options(self) -> list[str]:
         return super().options() + ([f"last {self.span}"] if self.span else [])
+
+    def overall(self, data: Data) -> list[Overall]:
+        return [prior_of(self.of)]
 
     def advance(self, view: View, ids: Ids, out: Array) -> None:
         stream = view.stream(self.of)
@@ -99,6 +102,9 @@ class DecayedMean(ValueStatistic):
 
     def options(self) -> list[str]:
         return [*super().options(), f"half-life {self.half_life}"]
+
+    def overall(self, data: Data) -> list[Overall]:
+        return [prior_of(self.of)]
 
     def advance(self, view: View, ids: Ids, out: Array) -> None:
         stream = view.stream(self.of)

@@ -1,6 +1,6 @@
 """Pseudo-targets: the best real-valued features, summarised per key as the target is."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 from typing import Annotated, ClassVar
@@ -12,9 +12,13 @@ from playhead.base.arrays import Array, Arrays, gather, rows_where
 from playhead.base.sorting import float_order, sort_rows
 from playhead.data.ids import Ids
 from playhead.features.context import FeatureContext, View
-from playhead.features.engine import Layout, compute
-from playhead.features.generator import GENERATORS, Key, Keyed, Part, feature_name
+from playhead.features.engine import dense_features
+from playhead.features.generator import GENERATORS, Keyed, Part, feature_name
+from playhead.features.layout import FeatureLayout
 from playhead.features.lookup import distinct_keys, find_keys
+from playhead.features.plan import Plan
+from playhead.features.state import Key
+from playhead.features.table import Features
 
 FOREST_ROWS = 20_000
 
@@ -32,6 +36,7 @@ class PseudoTarget(Keyed):
     quantiles: tuple[Annotated[float, Field(gt=0, lt=1)], ...] = (0.25, 0.5, 0.75)
 
     on_snapshot: ClassVar[bool] = True
+    learns_from_features: ClassVar[bool] = True
     example: ClassVar[dict[str, object]] = {"keys": ["item", ["user", "genre"]], "top": 2}
 
     def load(self) -> None:
@@ -41,11 +46,8 @@ class PseudoTarget(Keyed):
         rows = rows_where(context.snapshot)
         names = self._choose(context)
         sources = names | {name.rpartition(" #")[0] for name in names}
-        features = compute(
-            context,
-            rows,
-            within=context.snapshot,
-            layout=Layout.of(context, lambda part: not sources.isdisjoint(part.names)),
+        features = _snapshot_features(
+            context, rows, lambda part: not sources.isdisjoint(part.names)
         )
         chosen = {
             column.name: line for column, line in zip(features.columns, features.dense, strict=True)
@@ -66,12 +68,7 @@ class PseudoTarget(Keyed):
         rows = rows_where(context.snapshot & ~np.isnan(log.target))
         rows = rows[:: len(rows) // FOREST_ROWS + 1]
         texts = {name for name in log.facts.types if log.facts.role(name, "plain") == "id"}
-        features = compute(
-            context,
-            rows,
-            within=context.snapshot,
-            layout=Layout.of(context, lambda part: texts.isdisjoint(part.names)),
-        )
+        features = _snapshot_features(context, rows, lambda part: texts.isdisjoint(part.names))
         real = [
             i for i, line in enumerate(features.dense) if len(np.unique(line[~np.isnan(line)])) > 2
         ]
@@ -129,3 +126,12 @@ class PseudoTarget(Keyed):
 
 def _parts(context: FeatureContext, key: Key, rows: Array) -> list[Ids]:
     return [replace(ids, codes=gather(ids.codes, rows)) for ids in map(context.ids, key)]
+
+
+def _snapshot_features(
+    context: FeatureContext, rows: Array, only: Callable[[Part], bool]
+) -> Features:
+    """Return other generators' features for rows of the snapshot, which see the snapshot alone."""
+    assert isinstance(context.plan, Plan)
+    layout = FeatureLayout.of(context.plan, context, only)
+    return dense_features(context, context.timeline.reads_at(rows, context.snapshot), layout)

@@ -129,6 +129,9 @@ class Session(ValueStatistic):
     def options(self) -> list[str]:
         return [*super().options(), f"gap {self.gap}"]
 
+    def overall(self, data: Data) -> list[Overall]:
+        return [Overall(_highs, self.of, at_folds=True)]
+
     def advance(self, view: View, ids: Ids, out: Array) -> None:
         stream = view.stream(self.of)
         times = view.log.when

@@ -34,6 +34,9 @@ class Slope(Statistic):
         yield from super().needs(data)
         yield Need(self.against, "number", "against", own_row=False)
 
+    def overall(self, data: Data) -> list[Overall]:
+        return [Overall(_trends, self.against)]
+
     def outputs(self) -> list[str]:
         return ["slope", "deviation", "tilt"]
 

@@ -1,0 +1,91 @@
+"""Reading a config's training file, and filling in what the config leaves to the data."""
+
+from typing import Any, NamedTuple
+
+import pyarrow as pa
+
+from playhead.base.errors import InputError
+from playhead.data.labels import LabelSummary
+from playhead.data.reader import Reader
+from playhead.data.sources import read_table
+from playhead.history.clocks import CLOCKS
+from playhead.history.events import Events
+from playhead.pipelines.config import Config
+from playhead.tasks.label import require_something_to_learn
+from playhead.validation.mirror import default_mirror, mirror_test
+from playhead.validation.splits import VALIDATIONS
+from playhead.validation.widening import widened
+
+
+class OpenedLog(NamedTuple):
+    """A training file as events."""
+
+    config: Config
+    """With a clock and a validation."""
+    events: Events
+    reader: Reader
+    """It reads further files in the same way."""
+    notes: list[str]
+    """On how the clock and the validation were chosen."""
+
+
+def open_log(config: Config) -> OpenedLog:
+    """Read the training file."""
+    source = config.data.train
+    if config.follows_test_file:
+        source = read_table(source, form=config.data)  # once, since two steps need it
+    config, notes = with_clock_and_validation(config, source)
+    reader = Reader.open(config.data, config.needs())
+    log = reader.training_log(reader.table(source))
+    del source
+    pa.default_memory_pool().release_unused()
+    return OpenedLog(config, Events.of(config.the_clock, log), reader, notes)
+
+
+def open_for_training(config: Config) -> OpenedLog:
+    """As `open_log`, with a metric too. A default validation is made wide enough for the labels."""
+    opened = open_log(config)
+    log = opened.events.log
+    filled = with_metric(opened.config, LabelSummary.of(log.target), log.is_classification)
+    if config.validation is None:
+        validation = widened(filled.the_validation, log, filled.the_clock, filled.seed)
+        filled = filled.model_copy(update={"validation": validation})
+    return opened._replace(config=filled)
+
+
+def with_metric(config: Config, labels: LabelSummary, is_classification: bool) -> Config:
+    """Return the config with a metric that suits its labels."""
+    require_something_to_learn(config.data.target, labels)
+    metric = config.task().metric(config.metric, labels, is_classification)
+    return config.model_copy(update={"metric": metric})
+
+
+def with_clock_and_validation(config: Config, train: Any) -> tuple[Config, list[str]]:
+    """Fill in both, with a note if a test file chose them. `train` may have been read already."""
+    if config.clock and config.validation:
+        return config, []
+    data = config.data
+    named_clock = config.clock.kind if config.clock else None
+    if data.test is None:
+        mirror = default_mirror(data, named_clock)
+    else:
+        has_delay = bool(getattr(config.clock, "delay", None))
+        tables = [read_table(file, form=data) for file in (train, data.test)]
+        mirror = mirror_test(data, tables[0], tables[1], has_delay=has_delay)
+
+    validation = config.validation
+    if validation is None:
+        suited = mirror.under(named_clock) if named_clock else mirror
+        validation = VALIDATIONS.build(suited.validation)
+    clock = config.clock or CLOCKS.build(mirror.clock)
+    filled = config.model_copy(update={"clock": clock, "validation": validation})
+    if not config.clock and data.time:
+        try:
+            filled.plan()
+        except InputError:  # some generator needs what only the time clock gives
+            filled = filled.model_copy(update={"clock": CLOCKS.build("time")})
+
+    if not mirror.shape:
+        return filled, []
+    chosen = f"the {filled.the_clock.kind} clock and {validation.kind} validation"
+    return filled, [f"{mirror.reason} This run has {chosen}."]
