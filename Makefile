@@ -1,7 +1,7 @@
-PYTHON ?= python3
+PYTHON ?= python$(shell cat .python-version)
 BIN := .venv/bin
 
-.PHONY: test demo python3.11 python3.14 lowest benchmark docs
+.PHONY: test demo fresh lowest benchmark docs
 
 test: .venv/installed
 	$(BIN)/ruff check .
@@ -13,16 +13,15 @@ test: .venv/installed
 demo: .venv/installed
 	$(BIN)/playhead demo --force
 
-# Each installs the package as a user would, in an environment of its own, and runs the demo there.
-# uv uses a Python of that version that is on PATH, or else fetches one.
-python3.11 python3.14: .venv/installed
-	$(BIN)/uv venv --quiet --clear --python $@ .venvs/$@
+# This installs the package as a user would, in an environment of its own, and runs the demo there.
+fresh: .venv/installed
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python .venvs/$@
 	$(BIN)/uv pip install --quiet --python .venvs/$@ .
 	.venvs/$@/bin/playhead demo --force --out .venvs/$@/demo
 
 # The same with the oldest versions that pyproject.toml allows, and the tests that lean most on other libraries.
 lowest: .venv/installed
-	$(BIN)/uv venv --quiet --clear --python python3.11 .venvs/$@
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python .venvs/$@
 	$(BIN)/uv pip install --quiet --python .venvs/$@ --resolution lowest-direct --requirements pyproject.toml \
 		--extra dask --extra postgres --extra s3
 	$(BIN)/uv pip install --quiet --python .venvs/$@ --no-deps .
@@ -41,7 +40,7 @@ benchmark: .venv/installed
 docs: .venv/installed
 	$(BIN)/python docs/write_reference.py
 
-.venv/installed: pyproject.toml constraints.txt
-	$(PYTHON) -m venv .venv
+.venv/installed: pyproject.toml constraints.txt .python-version
+	$(PYTHON) -m venv --clear .venv
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
 	touch $@

@@ -101,7 +101,7 @@ def check_generator(*features: Mapping[str, Any]) -> None:
 
 
 class Contract:
-    """The promises, for some generators on one clock. The ticks and the snapshot's edge stay fixed."""
+    """The promises, for some generators on one clock. Ticks and the snapshot's edge stay fixed."""
 
     def __init__(self, plan: Plan, events: Events) -> None:
         self.events = events

@@ -91,7 +91,7 @@ def _link_files(
 ) -> dict[StoredFile, int]:
     """Link the old files that are worth keeping, and return their new numbers.
 
-    One that is mostly out of date is dropped, so a folder is never over twice the size that it needs.
+    One that is mostly out of date is dropped, so a folder is at most twice as large as it must be.
     """
     bytes_in_use = Counter[StoredFile]()
     for name, array in arrays.items():

@@ -29,7 +29,7 @@ from playhead.history.queries import Queries
 from playhead.history.timeline import Reads, Timeline
 
 MOST_WAITING = 128
-"""So many events and labels may wait above the floor. A query sweeps them in under a millisecond."""
+"""So many events and labels may wait above the floor. A query sweeps them in a millisecond."""
 STOPS = (16_384, 2048, 256, 16)
 """The floor stops so many events short of its goal on the way there. A late label then undoes
 little more than the events since its own."""
@@ -117,7 +117,7 @@ class Checkpoint:
         self.records = []
 
     def read(self, flow: Flow, queries: Queries) -> Features:
-        """Return the features of queries at or above the floor, and leave the states as they were."""
+        """Return the features of queries at or above the floor. The states stay as they were."""
         last_tick = int(queries.ticks.events.max())
         timeline = Timeline.of(flow.events(self._rows_until(flow, last_tick)), queries)
         undo = Undo()
@@ -158,7 +158,7 @@ class Checkpoint:
         return max(end.events - start.events, end.labels - start.labels)
 
     def fold(self, flow: Flow, floor: int, may_be_final: bool = False) -> None:
-        """Raise the floor. A long fold that `may_be_final` leaves no way back, which saves memory."""
+        """Raise the floor. A long fold that `may_be_final` keeps no way back, to save memory."""
         if self.floor is not None and floor <= self.floor:
             return
         rows = self._rows_until(flow, floor)

@@ -89,7 +89,9 @@ class PairTable:
             return
         mask = len(self.slots) - 1
         places = _first_slots(left, right, mask)
-        self.slots.load((places + LONGEST_PROBE) & mask)  # new pairs can lengthen a search
+        # New pairs can lengthen a search, so load every block that the longest one would pass.
+        offsets = np.append(np.arange(0, LONGEST_PROBE, self.slots.block_length), LONGEST_PROBE)
+        self.slots.load(np.add.outer(places, offsets).ravel() & mask)
         while len(places):
             taken = self.slots.take(places)
             self.pairs.load(taken[taken > 0] - 1)

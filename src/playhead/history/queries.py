@@ -1,4 +1,4 @@
-"""Queries: rows that ask for features. A query sees the events before it, and is no event itself."""
+"""Queries: rows that ask for features. Each sees the events before it, and is no event itself."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property

@@ -167,7 +167,7 @@ class EventStore:
         return index.first_rows.take(codes[codes < known])
 
     def lookalikes(self, rows: Log, by_time: bool) -> Array:
-        """Return, in order, the events that share an id or, `by_time`, a time with one of `rows`."""
+        """Return, in order, the events that share an id or, `by_time`, a time with any row."""
         found = [self.with_ids(rows.row_ids)]
         if by_time and len(rows):
             is_all_later = self._has(TimeIndex) and rows.when.min() > self.latest_time

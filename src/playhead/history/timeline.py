@@ -75,7 +75,7 @@ class Timeline:
         return gather(np.concatenate([visible, others]), self.origin)
 
     def in_order(self, queries: Queries) -> Queries:
-        """Sort queries about events as the timeline is, so that the file's order does not matter."""
+        """Sort queries about events as the timeline is, so that the file's order plays no part."""
         is_asked = np.zeros(self.event_count, bool)
         is_asked[queries.rows] = True
         return replace(queries, rows=self.origin[self.marks(is_asked)])

@@ -41,7 +41,7 @@ class History:
         self.events = events
         self.checkpoint = Checkpoint(engine)
         self.obstacle = _obstacle(clock, engine)
-        """Why the states cannot be kept, so that each query sweeps all history. None if they can."""
+        """If the states cannot be kept, why not. Each query then sweeps all history."""
         self.late = 0
         """The floor stays so many nanoseconds behind the latest event."""
         self.fits_in_memory = True
