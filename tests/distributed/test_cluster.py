@@ -235,7 +235,7 @@ def test_a_statistic_with_a_state_for_all_rows_is_refused(address, parts, monkey
     monkeypatch.setattr(
         GENERATORS.kinds["spread"], "advance", lambda self, view, ids, out: view.state(None, 0)
     )
-    with pytest.raises(InputError, match=r"features\[0\]: spread keeps a state for all rows"):
+    with pytest.raises(InputError, match=r"features\[0\]: it keeps a state for all rows"):
         playhead.featurize(config_for(parts, [ANYWHERE[4]]), cluster=address)
 
 
