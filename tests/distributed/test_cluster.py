@@ -114,7 +114,7 @@ def test_the_features_under_test_cover_every_generator_that_splits():
 
 @pytest.mark.parametrize("clock", CLOCKS, ids=str)
 def test_features_equal_those_of_one_process(address, parts, log, later, clock):
-    features = ANYWHERE + IN_ORDER * ("folds" not in str(clock))
+    features = ANYWHERE if "folds" in str(clock) else ANYWHERE + IN_ORDER
     config = config_for(parts, features, joined(log), clock=clock)
     for test in (False, log[::40], later.assign(user=later["user"].mask(later.index < 9, 999))):
         expected = playhead.featurize(config, test=test)
@@ -124,7 +124,8 @@ def test_features_equal_those_of_one_process(address, parts, log, later, clock):
 
 
 def test_features_are_the_same_when_a_worker_is_killed_midway(address, parts, tmp_path):
-    order, plugin = tmp_path / "order", tmp_path / "killer.py"
+    order = tmp_path / "order"
+    plugin = tmp_path / "killer.py"
     plugin.write_text(KILLER.format(order=str(order)))
     config = config_for(
         parts, [*ANYWHERE[2:], {"kind": "killer", "keys": ["item"]}], plugins=[str(plugin)]
@@ -145,7 +146,8 @@ def test_features_are_the_same_when_a_worker_is_killed_midway(address, parts, tm
 def test_a_local_cluster_writes_the_file_of_one_process_and_leaves_nothing_else(
     parts, tmp_path, suffix
 ):
-    config, read = config_for(parts), getattr(pd, f"read_{suffix}")
+    config = config_for(parts)
+    read = getattr(pd, f"read_{suffix}")
     frame = playhead.featurize(config, tmp_path / f"one.{suffix}")
     lazy = playhead.featurize(config, tmp_path / f"many.{suffix}", cluster="local")
     pd.testing.assert_frame_equal(
@@ -197,7 +199,8 @@ def test_a_run_holds_out_the_same_rows_scores_alike_and_predicts_without_the_clu
         data={"test": later, "weight": "weight", "derive": {"weight": "1 + flow"}},
         **TRAININGS[name],
     )
-    one, many = playhead.train(config), playhead.train(config, tmp_path / "run", cluster=address)
+    one = playhead.train(config)
+    many = playhead.train(config, tmp_path / "run", cluster=address)
     same = ["row", "user", "label", "weight"]
     pd.testing.assert_frame_equal(many.results.validation[same], one.results.validation[same])
     assert many.metrics["train_rows"] == one.metrics["train_rows"]
@@ -265,9 +268,8 @@ def test_a_setting_that_a_booster_cannot_take_is_named(address, parts, kind, par
 
 
 def test_the_commands_take_a_cluster(address, parts, tmp_path):
-    (config := tmp_path / "config.yaml").write_text(
-        load_config(config_for(parts, models=["lightgbm", TREES])).as_yaml()
-    )
+    config = tmp_path / "config.yaml"
+    config.write_text(load_config(config_for(parts, models=["lightgbm", TREES])).as_yaml())
     trained = cli("train", config, "--out", tmp_path / "run", "--cluster", "local", "--json")
     assert json.loads(trained.stdout)["validation_rows"] > 0
     assert "Traceback" not in trained.stderr
@@ -357,13 +359,13 @@ def test_rare_positives_and_skewed_amounts_get_the_metric_and_the_level_of_one_p
     address, log, kind
 ):
     random = np.random.default_rng(1)
-    labels = (
-        random.random(len(log)) < 0.015
-        if kind == "rare"
-        else random.lognormal(0, 1.2, len(log)) - 0.1
-    )
+    if kind == "rare":
+        labels = random.random(len(log)) < 0.015
+    else:
+        labels = random.lognormal(0, 1.2, len(log)) - 0.1
     config = config_for(log.assign(label=labels), validation="cut")
-    one, many = playhead.train(config), playhead.train(config, cluster=address)
+    one = playhead.train(config)
+    many = playhead.train(config, cluster=address)
     assert (
         many.metrics["metric"]
         == one.metrics["metric"]

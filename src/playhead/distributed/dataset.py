@@ -12,7 +12,7 @@ import numpy as np
 from playhead.base.arrays import Array, Arrays, gather, rows_where
 from playhead.base.sorting import inverse
 from playhead.data.labels import LabelSummary
-from playhead.distributed.boosting import boost
+from playhead.distributed.boosting import RemoteRows, boost
 from playhead.distributed.ordering import TICK
 from playhead.distributed.partitions import discard
 from playhead.distributed.reading import Job
@@ -70,13 +70,13 @@ class Slices:
 
     def has_skewed_labels(self) -> bool:
         """Return whether the labels are amounts with a long upper tail."""
-        if self.job.blank.is_classification:
+        if self.job.schema.is_classification:
             return False
         summaries = [LabelSummary.of(part.arrays("target")["target"]) for part in self.parts]
         return LabelSummary.of_parts(summaries).is_skewed
 
     def mean_label(self, flag: str) -> float:
-        """Return that of all the rows with a flag. A sample would have too few of a rare class."""
+        """Return the mean label of all the rows with a flag. A sample may miss a rare class."""
         total = 0.0
         weight = 0.0
         for part in self.parts:
@@ -94,7 +94,7 @@ class Slices:
 
 @dataclass(frozen=True)
 class ClusterTrainingSet(TrainingSet):
-    """Its `queries`, `features` and `chosen` are those of a sample."""
+    """A training set on a cluster. Its `queries`, `features` and `chosen` are a sample's."""
 
     slices: Slices
 
@@ -115,8 +115,7 @@ class ClusterTrainingSet(TrainingSet):
         model = _booster(slices.job, index)
         flags = flags_of(index)
         sample = slices.sample(flags.trains)
-        mean_weight = float(sample.arrays["weight"].mean() or 1) if "weight" in sample.arrays else 1
-        maker = _ExampleMaker(index, mean_weight, self.is_skewed)
+        maker = _ExampleMaker(index, _mean_weight(sample), self.is_skewed)
         given = maker.examples(slices.job, sample)
         examples = model.prepared(given)
         require_features(model, examples)
@@ -128,7 +127,8 @@ class ClusterTrainingSet(TrainingSet):
         next(model.grow(params, rows_of(examples), watched))  # a wrong setting shows here, by name
 
         stops_early = False
-        if not trees and any(aside := slices.count(flags.stops)):
+        aside = [] if trees else slices.count(flags.stops)
+        if any(aside):
             stopping_sample = slices.sample(flags.stops, MOST_STOPPING_ROWS)
             stopping = model.prepared(maker.examples(slices.job, stopping_sample))
             other_labels = examples.labels[~sample.arrays[flags.stops]]
@@ -137,10 +137,7 @@ class ClusterTrainingSet(TrainingSet):
                 watched = rows_of(stopping)
                 sizes = np.subtract(sizes, aside).tolist()
 
-        filled = [part for part, size in zip(slices.parts, sizes, strict=True) if size]
-        settings = {"schedule": slices.schedule, "maker": maker, "stops_early": stops_early}
-        futures = slices.workers.spread(_rows, slices.shared, filled, **settings)
-        parts = list(zip(futures, filter(None, sizes), strict=True))
+        parts = _load_on_workers(slices, sizes, maker, stops_early)
         watch = model.watch(trees, stops_early=stops_early)
         fitted = boost(slices.workers.client, model, params, parts, watched, watch)
         return with_correction(model, fitted, given, slices.mean_label(flags.trains))
@@ -148,7 +145,7 @@ class ClusterTrainingSet(TrainingSet):
 
 @dataclass(frozen=True)
 class ClusterQuerySet(QuerySet):
-    """It holds all its `queries`, but only a sample's `features`."""
+    """A query set on a cluster. It holds all its `queries`, but only a sample's `features`."""
 
     slices: Slices
     table_rows: Array
@@ -168,7 +165,9 @@ class ClusterQuerySet(QuerySet):
         )
         members, features = zip(*found, strict=True)
         # The slices have the rows in the timeline's order, which the queries may not.
-        order = np.argsort(later_rows(slices))[inverse(np.argsort(self.queries.rows))]
+        by_row = np.argsort(later_rows(slices))
+        rank_of_query = inverse(np.argsort(self.queries.rows))
+        order = by_row[rank_of_query]
         return np.hstack(members)[:, order], _stacked(features).take(order)
 
 
@@ -199,6 +198,13 @@ class _ExampleMaker(NamedTuple):
         )
 
 
+def _mean_weight(sample: Sample) -> float:
+    """Return what to divide the weights by, so that their mean is about 1."""
+    if "weight" not in sample.arrays:
+        return 1.0
+    return float(sample.arrays["weight"].mean() or 1)
+
+
 def _booster(job: Job, index: int) -> XGBoost | LightGBM:
     model = job.config.models[index]
     assert isinstance(model, XGBoost | LightGBM)
@@ -207,7 +213,8 @@ def _booster(job: Job, index: int) -> XGBoost | LightGBM:
 
 def _answers(part: SliceFeatures, *flags: str) -> Arrays:
     """Read a slice's labels and any weights, with these flags."""
-    return part.arrays(*part.rows.tapes.keys() & {"target", "weight", *flags})
+    names = part.rows.arrays.keys() & {"target", "weight", *flags}
+    return part.arrays(*names)
 
 
 def _stacked(parts: Sequence[Features]) -> Features:
@@ -225,7 +232,18 @@ def _sample(job: Job, part: SliceFeatures, schedule: Schedule, flag: str, stride
     return _take(job, part, schedule, arrays, rows)
 
 
-def _rows(
+def _load_on_workers(
+    slices: Slices, sizes: list[int], maker: _ExampleMaker, stops_early: bool
+) -> list[RemoteRows]:
+    """Have the workers load a model's training rows, of which each slice has so many."""
+    filled = [part for part, size in zip(slices.parts, sizes, strict=True) if size]
+    settings = {"schedule": slices.schedule, "maker": maker, "stops_early": stops_early}
+    futures = slices.workers.spread(_training_rows, slices.shared, filled, **settings)
+    filled_sizes = [size for size in sizes if size]
+    return [RemoteRows(future, size) for future, size in zip(futures, filled_sizes, strict=True)]
+
+
+def _training_rows(
     job: Job, part: SliceFeatures, schedule: Schedule, maker: _ExampleMaker, stops_early: bool
 ) -> Rows:
     """Return the rows of one slice that a model grows its trees on."""
@@ -241,6 +259,7 @@ def _rows(
 def _predict(
     shared: tuple[Job, Ensemble], part: SliceFeatures, schedule: Schedule
 ) -> tuple[Array, Features]:
+    """Return each model's predictions for a slice, and the features that `post` needs."""
     job, ensemble = shared
     features = part.features(job, schedule)
     for_steps = [f"post[{i}]" for i in range(len(ensemble.config.post))]

@@ -1,5 +1,6 @@
 """`featurize` on a cluster."""
 
+import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -10,120 +11,127 @@ from playhead.base.arrays import gather
 from playhead.base.places import PathLike, Place, place
 from playhead.base.sorting import inverse
 from playhead.base.work import Stopwatch, in_parallel, logger, require_memory
+from playhead.data.log import Log
 from playhead.data.writing import write_frames
-from playhead.distributed.chunks import Pass
+from playhead.distributed.chunks import SweepFlags
 from playhead.distributed.ordering import (
     LATER,
     PAST,
-    arrange,
-    by_user,
     later_slices,
+    shuffle_by_user,
     slice_rows,
-    ticked,
+    sort_into_timeline,
+    with_ticks,
 )
-from playhead.distributed.partitions import Partition, by_hand, collect, discard
-from playhead.distributed.reading import Job, read_log
+from playhead.distributed.partitions import Partition, collect, discard, order_by_shard
+from playhead.distributed.reading import Job, SlicedLog, read_log
 from playhead.distributed.schedule import Schedule, refuse_what_does_not_split
 from playhead.distributed.sweeping import SliceFeatures, sweep
-from playhead.distributed.workers import Workers
+from playhead.distributed.workers import Shared, Workers
 from playhead.history.clocks import Order, Time
 from playhead.pipelines.config import Config
+
+BYTES_PER_FEATURE = 8
+"""A float32, in its slice's frame and again in the whole one."""
 
 
 def featurize_on(
     cluster: Any, config: Config, out: PathLike | None, wants_test: bool, stage: Stopwatch
 ) -> Any:
+    """Return a config's features: as a pandas frame, or as a Dask frame that reads `out`."""
     refuse_what_does_not_split(config)
     with Workers.open(cluster, out) as workers:
         with stage("reading"):
-            coded = read_log(workers, config)
-            later = (
-                coded.reader.later_log(coded.reader.table(config.data.test), coded.blank)
-                if wants_test
-                else None
-            )
-            job = coded.job(workers.folder, later)
+            log = read_log(workers, config)
+            later = None
+            if wants_test:
+                later = log.reader.later_log(log.reader.table(config.data.test), log.schema)
+            job = log.job(workers.folder, later)
             shared = workers.share(job)
             schedule = Schedule.of(job)
-        for note in coded.notes:
+        for note in log.notes:
             logger.info("%s", note)
         size = job.rows if later is None else len(later)
         width = len(schedule.columns)
         if out is None:
-            require_memory(
-                8 * size * width, f"{width:,} features of {size:,} rows", "Name a file in `out`."
-            )
+            what = f"{width:,} features of {size:,} rows"
+            require_memory(BYTES_PER_FEATURE * size * width, what, "Name a file in `out`.")
 
         with stage("sorting"):
-            is_local = isinstance(
-                job.config.the_clock, Time | Order
-            )  # a row's tick needs no other row
-            partitions = coded.slices if is_local else by_user(workers, shared, coded.slices)
-            partitions = workers.map("ticking", ticked, shared, partitions)
-            if later is not None:
-                partitions += later_slices(
-                    workers, shared, job, partitions, later, np.ones(size, bool)
-                )
-            slices = arrange(
-                workers,
-                shared,
-                partitions,
-                slice_rows(width),
-                coded.config.plan().minds_ties(job.blank),
-            )
-            discard([*coded.slices, *partitions])
+            timeline = _timeline(workers, shared, job, log, later, slice_rows(width))
         with stage("features"):
-            harvests = (
-                sweep(workers, shared, schedule, slices, Pass(PAST, LATER) if later else Pass())
-                if size
-                else []
-            )
+            flags = SweepFlags(PAST, LATER) if later else SweepFlags()
+            features = sweep(workers, shared, schedule, timeline, flags) if size else []
             first = 0 if later is None else job.rows
-            rows = slice_rows(width)
-            settings = {
-                "schedule": schedule,
-                "first": first,
-                "rows": rows,
-                "count": -(-size // rows),
-            }
-            chunks = collect(
-                workers.map("dealing by place", _deal_by_place, shared, harvests, **settings)
-            )
-            discard(
-                [*slices, *(partition for harvest in harvests for partition in harvest.partitions)]
-            )
+            places = range(first, first + size)
+            output = _into_file_order(workers, shared, schedule, features, places)
+            discard(timeline)
+            discard(partition for part in features for partition in part.partitions)
 
-        frames = _frames(chunks, [column.name for column in schedule.columns])
+        frames = _frames(output, [column.name for column in schedule.columns])
         if out is None:
             return pd.concat(frames, ignore_index=True)
         with stage("writing"):
             write_frames(frames, out)
-    return _lazily(place(out))
+    return _read_lazily(place(out))
 
 
-def _deal_by_place(
-    job: Job, harvest: SliceFeatures, schedule: Schedule, first: int, rows: int, count: int
+def _timeline(
+    workers: Workers, shared: Shared, job: Job, log: SlicedLog, later: Log | None, rows: int
 ) -> list[Partition]:
-    """The features, dealt to the chunks of the output."""
-    hands, places = np.divmod(harvest.arrays("place")["place"] - first, rows)
-    order = by_hand(hands)
-    lines = {str(i): line for i, line in enumerate(harvest.features(job, schedule, order).dense)}
-    partition = Partition.write(job.folder, {"place": places[order].astype(np.int32)} | lines)
-    return partition.split(np.bincount(hands, minlength=count))
+    """Sort the log and any rows to predict into slices of so many `rows`. Delete the log's own."""
+    partitions = log.slices
+    if not isinstance(job.config.the_clock, Time | Order):  # a tick needs the user's other rows
+        partitions = shuffle_by_user(workers, shared, partitions)
+    partitions = workers.map("ticking", with_ticks, shared, partitions)
+    if later is not None:
+        wanted = np.ones(len(later), bool)
+        partitions += later_slices(workers, shared, job, partitions, later, wanted)
+    orders_ties = log.config.plan().minds_ties(job.schema)
+    timeline = sort_into_timeline(workers, shared, partitions, rows, orders_ties)
+    discard([*log.slices, *partitions])
+    return timeline
 
 
-def _frames(chunks: list[Partition], names: list[str]) -> Iterator[pd.DataFrame]:
-    def frame(chunk: Partition) -> pd.DataFrame:
-        order = inverse(chunk.read_one("place"))
-        lines = in_parallel(lambda i: gather(chunk.read_one(str(i)), order), range(len(names)))
-        return pd.DataFrame(
-            dict(zip(names, lines, strict=True)), index=pd.RangeIndex(len(chunk)), copy=False
-        )
+def _into_file_order(
+    workers: Workers,
+    shared: Shared,
+    schedule: Schedule,
+    features: list[SliceFeatures],
+    places: range,
+) -> list[Partition]:
+    """Shuffle the features of the rows at these `places` into slices of the output file."""
+    settings = {"schedule": schedule, "places": places, "rows": slice_rows(len(schedule.columns))}
+    return collect(workers.map("dealing by place", _shuffle_by_place, shared, features, **settings))
 
-    return map(frame, chunks) if chunks else iter([pd.DataFrame(columns=names, dtype=np.float32)])
+
+def _shuffle_by_place(
+    job: Job, part: SliceFeatures, schedule: Schedule, places: range, rows: int
+) -> list[Partition]:
+    """Return a piece for each slice of the output: features by their numbers, and row offsets."""
+    slices, offsets = np.divmod(part.arrays("place")["place"] - places.start, rows)
+    order = order_by_shard(slices)
+    arrays = {"offset": offsets[order].astype(np.int32)}
+    for number, values in enumerate(part.features(job, schedule, order).dense):
+        arrays[str(number)] = values
+    sizes = np.bincount(slices, minlength=math.ceil(len(places) / rows))
+    return Partition.write(job.folder, arrays).split(sizes)
 
 
-def _lazily(path: Place) -> Any:
+def _frames(output: list[Partition], names: list[str]) -> Iterator[pd.DataFrame]:
+    if not output:
+        return iter([pd.DataFrame(columns=names, dtype=np.float32)])
+    return (_frame(partition, names) for partition in output)
+
+
+def _frame(partition: Partition, names: list[str]) -> pd.DataFrame:
+    order = inverse(partition.read_one("offset"))
+    values = in_parallel(lambda i: gather(partition.read_one(str(i)), order), range(len(names)))
+    columns = dict(zip(names, values, strict=True))
+    return pd.DataFrame(columns, index=pd.RangeIndex(len(partition)), copy=False)
+
+
+def _read_lazily(path: Place) -> Any:
     import dask.dataframe
 
     if path.suffix.lower() == ".csv":

@@ -1,9 +1,10 @@
-"""Arrays in files that all workers see. What passes between tasks says where rows lie, and holds none of them."""
+"""Arrays in files that all workers see. Tasks tell each other where rows lie, and send none."""
 
 import uuid
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
@@ -12,7 +13,9 @@ import numpy as np
 from playhead.base.arrays import Array, Arrays, gather
 
 
-class Stretch(NamedTuple):
+class Extent(NamedTuple):
+    """Consecutive values in a file. They are counted in values, not in bytes."""
+
     path: str
     start: int
     stop: int
@@ -20,122 +23,134 @@ class Stretch(NamedTuple):
 
 @dataclass(frozen=True)
 class DiskArray:
-    """One long array: stretches of files, one after another."""
+    """One long array, made of extents of files. Cutting and joining it moves no data."""
 
     dtype: np.dtype[Any]
-    stretches: list[Stretch]
+    extents: list[Extent]
 
     @cached_property
     def _length(self) -> int:
-        return sum(stretch.stop - stretch.start for stretch in self.stretches)
+        return sum(extent.stop - extent.start for extent in self.extents)
 
     def __len__(self) -> int:
         return self._length
 
     def __getitem__(self, place: int) -> int:
-        """So that `bisect` can search a tape of integers."""
+        """Read one integer, so that `bisect` can search the array."""
         return int(self.cut(place, place + 1).read()[0])
 
     def cut(self, start: int, stop: int) -> DiskArray:
+        """Return the values from `start` up to `stop`."""
         kept = []
         passed = 0
-        for path, first, last in self.stretches:
-            part = Stretch(path, first + max(0, start - passed), min(last, first + stop - passed))
-            kept += [part] * (part.start < part.stop)
-            passed += last - first
+        for extent in self.extents:
+            first = extent.start + max(0, start - passed)
+            end = min(extent.stop, extent.start + stop - passed)
+            if first < end:
+                kept.append(Extent(extent.path, first, end))
+            passed += extent.stop - extent.start
         return DiskArray(self.dtype, kept)
 
     def read(self) -> Array:
+        """Return the values, in memory."""
         values = np.empty(len(self), self.dtype)
         filled = 0
-        for path, start, stop in self.stretches:
+        for path, start, stop in self.extents:
+            target = values[filled : filled + stop - start]
             with Path(path).open("rb") as file:
                 file.seek(start * values.itemsize)
-                if (
-                    file.readinto(values[filled : filled + stop - start].data)
-                    < (stop - start) * values.itemsize
-                ):
-                    raise OSError(f"{path} is cut short. Check that the shared disk has room.")
-            filled += stop - start
+                bytes_read = file.readinto(target.data)
+            if bytes_read < target.nbytes:
+                raise OSError(f"{path} is cut short. Check that the shared disk has room.")
+            filled += len(target)
         return values
 
 
 @dataclass(frozen=True)
 class Partition:
-    """Rows, as a tape for each of their arrays."""
+    """Rows on disk, as named arrays of one length."""
 
-    tapes: dict[str, DiskArray]
+    arrays: dict[str, DiskArray]
 
     @classmethod
     def write(cls, folder: Path, arrays: Arrays) -> Self:
-        """To new files, so that a task may run twice."""
-        tapes = {}
+        """Write arrays to files. The names are new each time, so that a task may run twice."""
+        written = {}
         stem = uuid.uuid4().hex
         for number, (name, values) in enumerate(arrays.items()):
-            (path := folder / f"{stem}.{number}").write_bytes(np.ascontiguousarray(values).data)
-            tapes[name] = DiskArray(values.dtype, [Stretch(str(path), 0, len(values))])
-        return cls(tapes)
+            path = folder / f"{stem}.{number}"
+            path.write_bytes(np.ascontiguousarray(values).data)
+            written[name] = DiskArray(values.dtype, [Extent(str(path), 0, len(values))])
+        return cls(written)
 
     @classmethod
     def join(cls, partitions: Sequence[Self]) -> Self:
-        """Their rows, one partition after another."""
-        return cls({
-            name: DiskArray(tape.dtype, [stretch for partition in partitions for stretch in partition.tapes[name].stretches])
-            for name, tape in partitions[0].tapes.items()
-        })  # fmt: skip
+        """Return their rows, one partition after another."""
+        joined = {}
+        for name, first in partitions[0].arrays.items():
+            extents = [extent for part in partitions for extent in part.arrays[name].extents]
+            joined[name] = DiskArray(first.dtype, extents)
+        return cls(joined)
 
     def __len__(self) -> int:
-        return next(map(len, self.tapes.values()), 0)
+        return next(map(len, self.arrays.values()), 0)
 
     def __or__(self, other: Self) -> Self:
-        """The same rows, with the arrays of both."""
-        return type(self)(self.tapes | other.tapes)
+        """Return the same rows, with the arrays of both."""
+        return type(self)(self.arrays | other.arrays)
 
     def only(self, names: Iterable[str]) -> Self:
-        return type(self)({name: self.tapes[name] for name in names})
+        """Return the same rows, with only the named arrays."""
+        return type(self)({name: self.arrays[name] for name in names})
 
     def cut(self, start: int, stop: int) -> Self:
-        return type(self)({name: tape.cut(start, stop) for name, tape in self.tapes.items()})
+        """Return the rows from `start` up to `stop`."""
+        return type(self)({name: array.cut(start, stop) for name, array in self.arrays.items()})
 
     def read(self) -> Arrays:
-        return {name: tape.read() for name, tape in self.tapes.items()}
+        """Return all the arrays, in memory."""
+        return {name: array.read() for name, array in self.arrays.items()}
 
     def read_one(self, name: str) -> Array:
-        return self.tapes[name].read()
+        """Return one array, in memory."""
+        return self.arrays[name].read()
 
     def split(self, sizes: Iterable[int]) -> list[Self]:
-        ends = np.cumsum([0, *sizes]).tolist()
-        return list(map(self.cut, ends, ends[1:], strict=False))
+        """Cut the rows into consecutive partitions of these sizes."""
+        edges = np.cumsum([0, *sizes]).tolist()
+        return [self.cut(start, stop) for start, stop in pairwise(edges)]
 
-    def taken(self, folder: Path, rows: Array) -> Self:
-        """A copy of some rows, made an array at a time."""
-        copies = [
-            self.write(folder, {name: gather(tape.read(), rows)})
-            for name, tape in self.tapes.items()
-        ]
-        return type(self)({name: tape for copy in copies for name, tape in copy.tapes.items()})
+    def copy_rows(self, folder: Path, rows: Array) -> Self:
+        """Copy some rows to new files. Only one array is in memory at a time."""
+        copied = type(self)({})
+        for name, array in self.arrays.items():
+            copied |= self.write(folder, {name: gather(array.read(), rows)})
+        return copied
 
-    def dealt(self, folder: Path, hands: Array, count: int) -> list[Self]:
-        """A partition for each of `count` hands. Rows keep their order."""
-        return self.taken(folder, by_hand(hands)).split(np.bincount(hands, minlength=count))
-
-
-def by_hand(hands: Array) -> Array:
-    """The rows of each hand in turn. numpy sorts 16 bits by counting."""
-    return np.argsort(hands.astype(np.uint16), kind="stable")
+    def shuffle(self, folder: Path, shards: Array, count: int) -> list[Self]:
+        """Copy the rows, in order, to `count` partitions. `shards` has the number of each row's."""
+        copied = self.copy_rows(folder, order_by_shard(shards))
+        return copied.split(np.bincount(shards, minlength=count))
 
 
-def collect(deals: Sequence[Sequence[Partition]]) -> list[Partition]:
-    """Each hand's rows from every deal."""
-    return [Partition.join(hand) for hand in zip(*deals, strict=True)]
+def write_array(folder: Path, values: Array) -> DiskArray:
+    """Write one array to a new file."""
+    return Partition.write(folder, {"values": values}).arrays["values"]
+
+
+def order_by_shard(shards: Array) -> Array:
+    """Return the rows of each shard in turn, given the shard of each row."""
+    return np.argsort(shards.astype(np.uint16), kind="stable")  # numpy sorts 16 bits by counting
+
+
+def collect(shuffled: Sequence[Sequence[Partition]]) -> list[Partition]:
+    """Finish a shuffle: join the piece that every task has made for each destination."""
+    return [Partition.join(pieces) for pieces in zip(*shuffled, strict=True)]
 
 
 def discard(partitions: Iterable[Partition]) -> None:
     """Delete the files that these rows lie in."""
-    for path in {
-        stretch.path
-        for partition in partitions
-        for tape in partition.tapes.values()
-        for stretch in tape.stretches
-    }:
+    arrays = (array for partition in partitions for array in partition.arrays.values())
+    paths = {extent.path for array in arrays for extent in array.extents}
+    for path in paths:
         Path(path).unlink(missing_ok=True)

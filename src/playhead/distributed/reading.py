@@ -1,4 +1,4 @@
-"""The training file as slices of one coded log. No process reads more than a slice of it."""
+"""The training file as slices of one encoded log. No process reads more than a slice of it."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -30,6 +30,10 @@ SLICE_ROWS = 2**21
 SAMPLE_ROWS = 200_000
 BYTES_PER_ROW = 20
 """A guess, for files that do not say how many rows they have."""
+TELLING_VALUES = 4
+"""How many of a column's first distinct values a sample is sure to have."""
+LEADING_ZERO = r"^0\d+$"
+FRACTION = r"[.,]0*[1-9]"
 
 
 @dataclass(frozen=True)
@@ -37,89 +41,114 @@ class Job:
     """What every task knows."""
 
     config: Config
-    blank: Log
-    """The whole log, but for its rows."""
+    schema: Log
+    """The log without its rows: its settings, vocabularies, side tables and end."""
     folder: Path
+    """The scratch folder, which all workers see."""
 
     @property
     def rows(self) -> int:
-        return self.blank.end.place + 1
+        """The number of rows in the whole log."""
+        return self.schema.end.place + 1
 
     def log(self, arrays: Arrays) -> Log:
-        """The log among a partition's arrays. The names of the others begin with @."""
-        return replace(
-            self.blank, arrays={name: a for name, a in arrays.items() if not name.startswith("@")}
-        )
+        """Return the log among a partition's arrays. The names of the others begin with @."""
+        own = {name: values for name, values in arrays.items() if not name.startswith("@")}
+        return replace(self.schema, arrays=own)
 
     def arrays_for(self, *columns: str | None) -> list[str]:
-        """The names of those that a log needs to have these columns, be they its own or a side table's."""
-        always = ("target", "time", "link")
-        return [
-            name
-            for name in self.blank.arrays
-            if name.split(":")[0] in always or name.partition(":")[2] in columns
-        ]
+        """Return the names of the arrays that give a log these columns, even from side tables."""
+        needed = []
+        for name in self.schema.arrays:
+            role, _, column = name.partition(":")
+            if role in ("target", "time", "link") or column in columns:
+                needed.append(name)
+        return needed
+
+    def read_columns(self, partition: Partition, *columns: str) -> Log:
+        """Return a partition's log, with only the arrays that these columns need."""
+        return self.log(partition.only(self.arrays_for(*columns)).read())
 
 
 @dataclass(frozen=True)
-class Coded:
+class SlicedLog:
+    """The training file, once it has been encoded into slices on disk."""
+
     config: Config
     reader: Reader
-    blank: Log
+    schema: Log
+    """The log without its rows."""
     slices: list[Partition]
     """In the file's order."""
     labels: LabelSummary
     notes: list[str]
 
     def job(self, folder: Path, later: Log | None = None) -> Job:
-        """Rows to predict may bring new ids."""
-        blank = (
-            self.blank if later is None else replace(self.blank, vocabularies=later.vocabularies)
-        )
-        return Job(self.config.model_copy(update={"data": blank.data}), blank, folder)
+        """Return the job for this log. The `later` rows, which are to be predicted, may add ids."""
+        schema = self.schema
+        if later is not None:
+            schema = replace(schema, vocabularies=later.vocabularies)
+        return Job(self.config.model_copy(update={"data": schema.data}), schema, folder)
 
 
-def read_log(workers: Workers, config: Config) -> Coded:
-    """A sample of the file settles how it is read. Each slice is coded on its own, and then the codes are made one."""
+def read_log(workers: Workers, config: Config) -> SlicedLog:
+    """Read a config's training file into slices.
+
+    A sample of the file settles how it is read. Each slice is then encoded on its own, and last,
+    the slices' vocabularies are made one.
+    """
     batches = _batches(workers, config.data)
     if config.follows_test_file and len(batches) > 1:
-        remedy = "Name both in the config: `playhead init` on a sample of the users proposes them."
         raise InputError(
-            f"clock, validation: the log is too large to mirror the test file on a cluster. {remedy}"
+            "clock, validation: the log is too large to mirror the test file on a cluster. "
+            "Name both in the config: `playhead init` on a sample of the users proposes them."
         )
     config, notes = with_clock_and_validation(config, config.data.train)
-    reader = Reader.open(
-        config.data.model_copy(update={"train": Path(), "test": None}), config.needs()
-    )
-    samples = workers.map(
-        "sampling", _sample, workers.share(reader), batches, rows=SAMPLE_ROWS // len(batches) + 1
-    )
-    blank = reader.sample_log(stacked(samples[0].source, samples)).take(np.zeros(0, np.int32))
-    of_sides = {
-        name: found for name, found in blank.vocabularies.items() if f"id:{name}" in blank.sides
-    }
+    # The reader is sent to every worker, so it must not hold frames of rows.
+    without_rows = config.data.model_copy(update={"train": Path(), "test": None})
+    reader = Reader.open(without_rows, config.needs())
+
+    sample_rows = SAMPLE_ROWS // len(batches) + 1
+    samples = workers.map("sampling", _sample, workers.share(reader), batches, rows=sample_rows)
+    source = samples[0].source
+    schema = _schema_of(reader.sample_log(stacked(source, samples)))
 
     filled = [batch for batch, sample in zip(batches, samples, strict=True) if len(sample)]
-    shared = workers.share((reader, replace(blank, vocabularies=of_sides)))
-    parts = workers.map("reading", _read, shared, filled, folder=workers.folder)
-    vocabularies, slices = _unified(workers, parts)
+    parts = workers.map(
+        "reading", _encode, workers.share((reader, schema)), filled, folder=workers.folder
+    )
+    vocabularies, slices = _unify_codes(workers, parts)
     reader.facts.matched = {
         name: sum(part.matched[name] for part in parts) for name in reader.facts.matched
     }
-    reader.require_matches(samples[0].source)
-    last = sum(map(len, slices)) - 1
-    end = End(last, max(part.last_time for part in parts) if config.data.time else last)
-    blank = replace(blank, vocabularies=of_sides | vocabularies, part_of=end)
-    return Coded(
-        config, reader, blank, slices, LabelSummary.of_parts([part.labels for part in parts]), notes
-    )
+    reader.require_matches(source)
+
+    last_place = sum(map(len, slices)) - 1
+    last_time = max(part.last_time for part in parts) if config.data.time else last_place
+    end = End(last_place, last_time)
+    schema = replace(schema, vocabularies=schema.vocabularies | vocabularies, part_of=end)
+    labels = LabelSummary.of_parts([part.labels for part in parts])
+    return SlicedLog(config, reader, schema, slices, labels, notes)
+
+
+def _schema_of(sample: Log) -> Log:
+    """Return a sample without its rows, and with only the vocabularies that it has in full."""
+    of_side_tables = {
+        name: vocabulary
+        for name, vocabulary in sample.vocabularies.items()
+        if f"id:{name}" in sample.sides
+    }
+    return replace(sample.take(np.zeros(0, np.int32)), vocabularies=of_side_tables)
 
 
 def _batches(workers: Workers, data: Data) -> list[Any]:
+    """Return the source of each slice. Small pieces of files are put together."""
     source = data.train
     if not isinstance(source, Path):  # a frame, a database or a URL, which this process reads whole
         return [read_table(source, form=data)]
-    if not (files := files_of(whole := source.absolute())):
+    whole = source.absolute()
+    files = files_of(whole)
+    if not files:
         require_file(source)
     workers.require_visible(files[0], "Put the log where they all find it under this path.")
     batches = list[Batch]()
@@ -135,95 +164,121 @@ def _batches(workers: Workers, data: Data) -> list[Any]:
     return batches
 
 
-def _pieces(files: list[Path]) -> Iterator[tuple[Path, list[int], int]]:
-    """Row groups of Parquet, and other files whole; each with about its number of rows."""
+class _Piece(NamedTuple):
+    """The least that can be read on its own: a row group of Parquet, or another file whole."""
+
+    file: Path
+    row_groups: list[int]
+    rows: int
+    """An estimate, unless the file is Parquet."""
+
+
+def _pieces(files: list[Path]) -> Iterator[_Piece]:
     for file in files:
         if sizes := row_groups(file):
-            yield from ((file, [group], rows) for group, rows in enumerate(sizes))
+            yield from (_Piece(file, [group], rows) for group, rows in enumerate(sizes))
         elif size := file.stat().st_size:
-            yield file, [], size // BYTES_PER_ROW
+            yield _Piece(file, [], size // BYTES_PER_ROW)
 
 
 def _sample(reader: Reader, batch: Any, rows: int) -> Table:
     table = reader.table(batch)
     drawn = np.random.default_rng(0).choice(len(table), min(rows, len(table)), replace=False)
-    rare = [
-        row for name in table.arrow.column_names for row in _telling_rows(table.cells(name).values)
-    ]
-    chosen = np.unique(np.append(drawn, np.array(rare, int)))
-    place = table.place
-    return Table(
-        table.source, table.names, table.arrow.take(chosen), lambda row: place(int(chosen[row]))
-    )
+    telling = []
+    for name in table.arrow.column_names:
+        telling += _telling_rows(table.cells(name).values)
+    chosen = np.unique(np.append(drawn, np.array(telling, int)))
+    place = table.place  # so that the function below does not take the whole table along
+    sample = table.arrow.take(chosen)
+    return Table(table.source, table.names, sample, lambda row: place(int(chosen[row])))
 
 
 def _telling_rows(values: pa.Array) -> list[int]:
-    """Those that settle a column's type or classes, however rare: its first few values, a 007, and a fraction."""
+    """Return the rows that settle a column's type or classes, however rare they are.
+
+    They have its first few distinct values, a number with a leading zero, and a fraction.
+    """
     rows: list[int] = []
-    while (
-        len(rows) < 4
-        and (row := pc.index(pc.is_in(values, values.take(np.array(rows, int))), False).as_py())
-        >= 0
-    ):
+    for _ in range(TELLING_VALUES):
+        is_seen = pc.is_in(values, values.take(np.array(rows, int)))
+        row = pc.index(is_seen, False).as_py()
+        if row < 0:
+            break
         rows.append(row)
     if pa.types.is_string(values.type):
-        rows += [
-            pc.index(pc.match_substring_regex(values, form), True).as_py()
-            for form in (r"^0\d+$", r"[.,]0*[1-9]")
-        ]
+        for pattern in (LEADING_ZERO, FRACTION):
+            rows.append(pc.index(pc.match_substring_regex(values, pattern), True).as_py())
     elif pa.types.is_floating(values.type):
         rows.append(pc.index(pc.greater(values, pc.floor(values)), True).as_py())
     return [row for row in rows if row >= 0]
 
 
-class _Part(NamedTuple):
+class _EncodedSlice(NamedTuple):
     """A slice with codes of its own."""
 
     partition: Partition
     ids: dict[str, pa.Array]
+    """For each column, the ids that its codes stand for."""
     matched: dict[str, int]
+    """How many rows each join matched."""
     last_time: int
     labels: LabelSummary
 
 
-def _read(shared: tuple[Reader, Log], batch: Any, folder: Path) -> _Part:
-    reader, blank = shared
-    log = reader.later_log(table := reader.table(batch), blank, "required")
+def _encode(shared: tuple[Reader, Log], batch: Any, folder: Path) -> _EncodedSlice:
+    reader, schema = shared
+    table = reader.table(batch)
+    log = reader.later_log(table, schema, "required")
     ids = {
-        name: found.labels
-        for name, found in log.vocabularies.items()
-        if name not in blank.vocabularies
+        name: vocabulary.labels
+        for name, vocabulary in log.vocabularies.items()
+        if name not in schema.vocabularies
     }
     matched = JoinedTable(reader.data, reader.facts, table, reader.sides).matches()
-    return _Part(
-        Partition.write(folder, log.arrays), ids, matched, log.end.when, LabelSummary.of(log.target)
-    )
+    partition = Partition.write(folder, log.arrays)
+    return _EncodedSlice(partition, ids, matched, log.end.when, LabelSummary.of(log.target))
 
 
-def _unified(workers: Workers, parts: list[_Part]) -> tuple[dict[str, Vocabulary], list[Partition]]:
+class _Recoding(NamedTuple):
+    """What a slice needs to become a part of the whole log."""
+
+    partition: Partition
+    new_codes: list[Partition]
+    """For each column, the whole log's code for each of the slice's own."""
+    first_place: int
+
+
+def _unify_codes(
+    workers: Workers, parts: list[_EncodedSlice]
+) -> tuple[dict[str, Vocabulary], list[Partition]]:
+    """Return the whole log's vocabularies, and the slices with their codes and rows' places."""
+
     def unify(name: str) -> tuple[Vocabulary, list[Partition]]:
-        own = [part.ids[name] for part in parts]
-        both = pc.dictionary_encode(pa.chunked_array(own), null_encoding="encode").combine_chunks()
-        codes, vocabulary = Vocabulary.of(both.indices.to_numpy(), both.dictionary)
-        return vocabulary, Partition.write(workers.folder, {f"id:{name}": codes}).split(
-            map(len, own)
-        )
+        ids = [part.ids[name] for part in parts]
+        encoded = pc.dictionary_encode(pa.chunked_array(ids), null_encoding="encode")
+        encoded = encoded.combine_chunks()
+        codes, vocabulary = Vocabulary.of(encoded.indices.to_numpy(), encoded.dictionary)
+        written = Partition.write(workers.folder, {f"id:{name}": codes})
+        return vocabulary, written.split(map(len, ids))
 
-    vocabularies, recodings = zip(*in_parallel(unify, parts[0].ids), strict=True)
-    starts = np.cumsum([0, *(len(part.partition) for part in parts)])
-    items = zip(
-        [part.partition for part in parts], zip(*recodings, strict=True), starts, strict=False
-    )
-    slices = workers.map("coding", _recode, workers.share(workers.folder), items)
+    columns = list(parts[0].ids)
+    vocabularies, codes_by_column = zip(*in_parallel(unify, columns), strict=True)
+    recodings = []
+    first_place = 0
+    for i, part in enumerate(parts):
+        new_codes = [by_slice[i] for by_slice in codes_by_column]
+        recodings.append(_Recoding(part.partition, new_codes, first_place))
+        first_place += len(part.partition)
+    slices = workers.map("coding", _recode, workers.share(workers.folder), recodings)
     discard(part.partition.only(f"id:{name}" for name in part.ids) for part in parts)
-    return dict(zip(parts[0].ids, vocabularies, strict=True)), slices
+    return dict(zip(columns, vocabularies, strict=True)), slices
 
 
-def _recode(folder: Path, item: tuple[Partition, list[Partition], int]) -> Partition:
-    partition, recodings, start = item
-    ids = {
-        name: gather(codes, partition.read_one(name))
-        for one in recodings
-        for name, codes in one.read().items()
-    }
-    return partition | Partition.write(folder, ids | {"place": start + np.arange(len(partition))})
+def _recode(folder: Path, recoding: _Recoding) -> Partition:
+    partition = recoding.partition
+    arrays = {}
+    for column in recoding.new_codes:
+        for name, codes in column.read().items():
+            arrays[name] = gather(codes, partition.read_one(name))
+    arrays["place"] = recoding.first_place + np.arange(len(partition))
+    return partition | Partition.write(folder, arrays)

@@ -1,6 +1,7 @@
-"""What a cluster can run of a config, and which features share a deal of the rows."""
+"""What a cluster can run of a config, and which features share a shuffle of the rows."""
 
 import itertools
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Self
 
@@ -24,31 +25,8 @@ from playhead.pipelines.config import Config
 
 
 def refuse_what_does_not_split(config: Config) -> None:
-    problems = []
-    lost = set[str]()
-    for path, generator in config.generators().items():
-        if not (generator.splits_by_key and generator.keeps_warm):
-            called = f" (named {generator.name})" * bool(generator.name)
-            problems.append(f"{path}: {generator.kind} cannot be partitioned by key{called}.")
-            lost |= {offer.column for offer in generator.provides()}
-    for path, generator in config.generators().items():
-        if generator.splits_by_key and (
-            needed := lost & {need.column for need in generator.needs(config.data)}
-        ):
-            problems.append(
-                f"{path}: {generator.kind} needs {', '.join(sorted(needed))}, from one of those."
-            )
-    problems += [
-        f"models[{i}]: {model.kind} has no training on a cluster, as xgboost and lightgbm have."
-        for i, model in enumerate(config.models)
-        if not isinstance(model, XGBoost | LightGBM)
-    ]
-    problems += [
-        f"models[{i}].params.{name}: LightGBM would fit linear trees on one worker's rows alone."
-        for i, model in enumerate(config.models)
-        for name, value in (model.params.items() if isinstance(model, LightGBM) else ())
-        if name in ("linear_tree", "linear_trees") and value
-    ]
+    """Raise InputError if a cluster cannot run the config. The message lists every reason."""
+    problems = [*_generator_problems(config), *_model_problems(config)]
     if getattr(config.clock, "together", ()):
         problems.append(
             "clock.together: a cluster needs labels to enter history in the order of their events."
@@ -59,24 +37,63 @@ def refuse_what_does_not_split(config: Config) -> None:
         raise InputError("\n".join([*problems, SHARD_REMEDY]))
 
 
+def _generator_problems(config: Config) -> Iterator[str]:
+    lost_columns = set[str]()
+    for path, generator in config.generators().items():
+        if not (generator.splits_by_key and generator.keeps_warm):
+            named = f" (named {generator.name})" if generator.name else ""
+            yield f"{path}: {generator.kind} cannot be partitioned by key{named}."
+            lost_columns |= {offer.column for offer in generator.provides()}
+    for path, generator in config.generators().items():
+        if not generator.splits_by_key:
+            continue
+        lacking = lost_columns & {need.column for need in generator.needs(config.data)}
+        if lacking:
+            columns = ", ".join(sorted(lacking))
+            yield f"{path}: {generator.kind} needs {columns}, from one of those."
+
+
+def _model_problems(config: Config) -> Iterator[str]:
+    for i, model in enumerate(config.models):
+        if not isinstance(model, XGBoost | LightGBM):
+            problem = "has no training on a cluster, as xgboost and lightgbm have"
+            yield f"models[{i}]: {model.kind} {problem}."
+    for i, model in enumerate(config.models):
+        if not isinstance(model, LightGBM):
+            continue
+        for name, value in model.params.items():
+            if name in ("linear_tree", "linear_trees") and value:
+                problem = "LightGBM would fit linear trees on one worker's rows alone"
+                yield f"models[{i}].params.{name}: {problem}."
+
+
 @dataclass(frozen=True)
-class Deal:
-    """The parts whose keys all hold one column. Rows that differ in it share no state."""
+class ColumnShuffle:
+    """A shuffle of the rows by one column, and the parts whose keys all hold that column.
+
+    Rows that differ in it share no state, so each shard can be swept on its own.
+    """
 
     column: str
     groups: list[KeyGroup]
     arrays: list[str]
-    """Those of the log that they read."""
+    """The arrays of the log that the parts read."""
     overall: list[Overall]
     """The statistics of all rows that they lean on."""
+
+    @property
+    def feature_numbers(self) -> Iterator[int]:
+        """The places of its features among all the dense ones."""
+        for placed in itertools.chain(*self.groups):
+            yield from range(placed.start, placed.start + len(placed.part.names))
 
 
 @dataclass(frozen=True)
 class Schedule:
-    """A config's features, by the deal of the rows that computes each."""
+    """A config's features, by the shuffle of the rows that computes each."""
 
     columns: list[Feature]
-    deals: list[Deal]
+    shuffles: list[ColumnShuffle]
     of_own_row: list[KeyGroup]
     """The parts with no key, which need no history."""
 
@@ -84,13 +101,21 @@ class Schedule:
     def of(cls, job: Job) -> Self:
         """Return the schedule of a job's config."""
         plan = job.config.plan()
-        layout = FeatureLayout.of(plan, view_without_history(job, job.blank).context)
+        layout = FeatureLayout.of(plan, view_without_history(job, job.schema).context)
         by_column: dict[str | None, list[KeyGroup]] = {}
         for group in layout.groups:
-            by_column.setdefault(_column_of(group[0].part.key, job.blank), []).append(group)
+            by_column.setdefault(_column_of(group[0].part.key, job.schema), []).append(group)
         of_own_row = by_column.pop(None, [])
-        deals = [_deal(job, plan, str(column), groups) for column, groups in by_column.items()]
-        return cls(layout.columns, deals, of_own_row)
+        shuffles = [
+            _shuffle_for(job, plan, str(column), groups) for column, groups in by_column.items()
+        ]
+        return cls(layout.columns, shuffles, of_own_row)
+
+    @property
+    def overall(self) -> list[Overall]:
+        """The statistics of all rows that any shuffle needs, each once."""
+        needed = (statistic for shuffle in self.shuffles for statistic in shuffle.overall)
+        return list(dict.fromkeys(needed))
 
 
 def view_without_history(job: Job, log: Log) -> View:
@@ -109,8 +134,8 @@ def _column_of(key: Key, log: Log) -> str | None:
     return max(key, key=lambda name: len(log.vocabularies.get(name, ())), default=None)
 
 
-def _deal(job: Job, plan: Plan, column: str, groups: list[KeyGroup]) -> Deal:
-    data = job.blank.data
+def _shuffle_for(job: Job, plan: Plan, column: str, groups: list[KeyGroup]) -> ColumnShuffle:
+    data = job.schema.data
     columns = {column, data.user_column, data.item}
     overall: list[Overall] = []
     for placed in itertools.chain(*groups):
@@ -119,4 +144,4 @@ def _deal(job: Job, plan: Plan, column: str, groups: list[KeyGroup]) -> Deal:
         needs = generator.needs(data)
         columns.update(need.column for need in needs if not need.path.startswith("keys"))
         overall += generator.overall(data)
-    return Deal(column, groups, job.arrays_for(*columns), list(dict.fromkeys(overall)))
+    return ColumnShuffle(column, groups, job.arrays_for(*columns), list(dict.fromkeys(overall)))

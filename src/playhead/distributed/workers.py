@@ -21,6 +21,7 @@ from playhead.base.work import HERE, progress, thread_limit, threads
 from playhead.pipelines.plugins import PLUGIN_MODULE
 
 Shared = NewType("Shared", Path)
+"""The file that holds a value for many tasks."""
 
 CONNECTING_SECONDS = 10
 WAITING_SECONDS = 60
@@ -28,13 +29,18 @@ WAITING_SECONDS = 60
 
 @dataclass(frozen=True)
 class Workers:
+    """A connection to a cluster, with a scratch folder that all its workers see."""
+
     client: distributed.Client
     folder: Path
 
     @classmethod
     @contextlib.contextmanager
     def open(cls, cluster: Any, out: PathLike | None) -> Iterator[Self]:
-        """The scratch folder lies beside a local `out`, or else in the temporary folder."""
+        """Connect to a cluster: a Dask client, a scheduler's address, or `local`.
+
+        The scratch folder lies beside a local `out`, or else in the temporary folder.
+        """
         target = None if out is None else place(out)
         home = target.resolve().parent if isinstance(target, Path) else Path(tempfile.gettempdir())
         home.mkdir(parents=True, exist_ok=True)
@@ -58,31 +64,47 @@ class Workers:
 
     @property
     def threads(self) -> int:
+        """How many tasks the cluster can run at once."""
         return max(1, sum(self.client.nthreads().values()))
 
     def require_visible(self, path: Path, remedy: str) -> None:
+        """Raise InputError, with this `remedy`, unless every worker can see `path`."""
         for worker, is_seen in self.client.run(path.exists).items():
             if not is_seen:
                 raise InputError(f"--cluster: the worker {worker} cannot see {path}. {remedy}")
 
     def share(self, value: Any) -> Shared:
-        """A value for many tasks, which each worker loads once."""
-        (path := self.folder / uuid.uuid4().hex).write_bytes(_packed(value))
+        """Write a value for many tasks, which each worker loads once."""
+        path = self.folder / uuid.uuid4().hex
+        path.write_bytes(_pickled(value))
         return Shared(path)
 
     def spread(
-        self, job: Callable[..., Any], shared: Shared, items: list[Any], **more: Any
+        self, function: Callable[..., Any], shared: Shared, items: list[Any], **settings: Any
     ) -> list[Any]:
-        """Futures of results that stay on the workers, dealt out in turn, so that each has the same ones every time."""
+        """As `map`, but return futures, whose results stay on the workers.
+
+        The workers take the items in turn, so that each has the same ones every time.
+        """
         submit = partial(self.client.submit, _run, shared, allow_other_workers=True, pure=False)
         turns = zip(items, itertools.cycle(sorted(self.client.nthreads())))
-        return [submit(_packed((job, item, more)), workers=worker) for item, worker in turns]
+        return [
+            submit(_pickled((function, item, settings)), workers=worker) for item, worker in turns
+        ]
 
     def map[R](
-        self, label: str, job: Callable[..., R], shared: Shared, items: Iterable[Any], **more: Any
+        self,
+        label: str,
+        function: Callable[..., R],
+        shared: Shared,
+        items: Iterable[Any],
+        **settings: Any,
     ) -> list[R]:
-        """`job(shared, item, **more)` for each item, each on one thread."""
-        tasks = (_packed((job, item, more)) for item in items)
+        """Return `function(shared value, item, **settings)` for each item, each run on one thread.
+
+        `label` names the tasks in the progress bar and in Dask.
+        """
+        tasks = (_pickled((function, item, settings)) for item in items)
         name = label.replace(" ", "-")
         futures = [
             self.client.submit(_run, shared, task, key=f"{name}-{uuid.uuid4()}") for task in tasks
@@ -99,17 +121,17 @@ class Workers:
         return results
 
 
-def _packed(value: Any) -> bytes:
-    """With the code of plugin files, which a worker could not import."""
+def _pickled(value: Any) -> bytes:
+    """Pickle a value with the code of plugin files, which a worker could not import."""
     for name in [name for name in sys.modules if name.startswith(PLUGIN_MODULE)]:
         cloudpickle.register_pickle_by_value(sys.modules[name])
     return cloudpickle.dumps(value)
 
 
 def _run(shared: Shared, task: bytes) -> Any:
-    job, item, more = cloudpickle.loads(task)
+    function, item, settings = cloudpickle.loads(task)
     with thread_limit(HERE):
-        return job(_load(shared), item, **more)
+        return function(_load(shared), item, **settings)
 
 
 @lru_cache(2)
@@ -122,19 +144,26 @@ def _client(cluster: Any) -> Iterator[distributed.Client]:
     if isinstance(cluster, distributed.Client):
         yield cluster
     elif cluster == "local":
-        with _local() as local, local.get_client() as client:
+        with _local_cluster() as local, local.get_client() as client:
             yield client
     else:
         with _connected(str(cluster)) as client:
             yield client
 
 
-def _local() -> distributed.LocalCluster:
-    """One worker, in this process: the kernels release the GIL, so threads do, and they start at once."""
+def _local_cluster() -> distributed.LocalCluster:
+    """Start one worker in this process. Threads start at once, and the kernels release the GIL."""
     return distributed.LocalCluster(
-        processes=False, n_workers=1, threads_per_worker=threads(), memory_limit=None, silence_logs=logging.CRITICAL,
-        protocol="tcp://", host="127.0.0.1", dashboard_address="127.0.0.1:0", scheduler_kwargs={"dashboard": False},
-    )  # fmt: skip
+        processes=False,
+        n_workers=1,
+        threads_per_worker=threads(),
+        memory_limit=None,
+        silence_logs=logging.CRITICAL,
+        protocol="tcp://",
+        host="127.0.0.1",
+        dashboard_address="127.0.0.1:0",
+        scheduler_kwargs={"dashboard": False},
+    )
 
 
 def _connected(address: str) -> distributed.Client:
