@@ -132,11 +132,10 @@ def test_a_window_holds_the_visible_events_within_it_and_no_gap_is_negative(cloc
         {"kind": "since", "keys": "item", "n": 2},
     ]
     found = featurize(frame, [*features, {"kind": "session", "keys": "item"}], clock=clock)
-    ticks = (
-        frame.index
-        if clock == "order"
-        else frame.groupby(["user", "request"]).time.transform("min")
-    )
+    if clock == "order":
+        ticks = frame.index
+    else:
+        ticks = frame.groupby(["user", "request"]).time.transform("min")
     for row in frame.itertuples():
         seen = frame[(ticks < ticks[row.Index]) & (frame.item == row.item)]
         within = seen[seen.time.between(row.time - 1200, row.time)]
@@ -173,9 +172,8 @@ class LeaksOnEdges(ValueStatistic):
                 state[ids.codes[step]] += (1, stream.values[step])
                 continue
             count, total = state[ids.codes[~step]]
-            leaks = {"first": count == 0, "second": count == 1, "blank key": ids.codes[~step] == 0}[
-                self.edge
-            ]
+            edges = {"first": count == 0, "second": count == 1, "blank key": ids.codes[~step] == 0}
+            leaks = edges[self.edge]
             out[0, next(reads)] = stream.values[~step] if leaks else total / max(count, 1)
 
 
@@ -206,6 +204,5 @@ def test_the_runs_own_frames_give_its_score_in_another_library(log):
     assert roc_auc_score(validation["label"], predictions) == pytest.approx(
         run.metrics["validation"]
     )
-    assert (
-        validation.groupby(log.user)["count(user)"].nunique().max() == 1
-    )  # frozen rows do not see each other
+    # Frozen rows do not see each other.
+    assert validation.groupby(log.user)["count(user)"].nunique().max() == 1

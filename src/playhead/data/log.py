@@ -16,10 +16,15 @@ from playhead.data.ids import Ids, Vocabulary, mix_into, salt, spell
 from playhead.data.numbers import Type
 from playhead.data.settings import Data
 
+ROLE_OF_TYPE = {"text": "id", "date": "date"}
+"""How a `plain` column is read. Any other type is read as a number."""
+PARALLEL_ROWS = 50_000
+"""With more rows than this, a log's arrays are gathered on several threads."""
+
 
 @dataclass
 class Facts:
-    """What the training file settled, so that a later row is read the same way whichever rows come with it."""
+    """What the training file settled, so that a later row is read the same way in any batch."""
 
     types: dict[str, Type] = field(default_factory=dict)
     formats: dict[str, str] = field(default_factory=dict)
@@ -32,12 +37,10 @@ class Facts:
     """The names in the training file, whether the config reads them or not."""
 
     def role(self, column: str, role: str) -> str:
-        """The role that a column is read in: `plain` follows the column's type."""
-        return (
-            {"text": "id", "date": "date"}.get(self.types[column], "number")
-            if role == "plain"
-            else role
-        )
+        """Return the role that a column is read in. `plain` follows the column's type."""
+        if role == "plain":
+            return ROLE_OF_TYPE.get(self.types[column], "number")
+        return role
 
 
 @dataclass(frozen=True)
@@ -49,25 +52,32 @@ class Column:
     table: str = ""
 
     def flat(self) -> Array:
+        """Return the value of every row of the log."""
         return self.values if self.link is None else gather(self.values, self.link)
 
     def at(self, rows: Array) -> Array:
+        """Return the values of some rows of the log."""
         return gather(self.values, rows if self.link is None else gather(self.link, rows))
 
 
 class End(NamedTuple):
+    """The place of a log's last row, and its latest time or, without times, that place again."""
+
     place: int
     when: int
 
 
 @dataclass(frozen=True)
 class Log:
+    """Events as arrays, with the vocabularies and the side tables that those refer to."""
+
     data: Data
     facts: Facts
     arrays: Arrays
     """Per row: `target`, `time`, `weight`, `link:<join>` and `<role>:<column>`.
 
-    With `data.id` there are two more: `row`, a hash of the id or 0 for none, and `serial`, the number that ends it.
+    With `data.id` there are two more: `row`, a hash of the id or 0 for none, and `serial`, the
+    number that ends it.
     """
     sides: dict[str, tuple[str, Array]]
     """Columns of side tables, each with the name of its link."""
@@ -75,36 +85,35 @@ class Log:
     outcomes: frozenset[str]
     """The target, the outcomes, and the columns made from them."""
     part_of: End | None = None
-    """On a cluster, the end of the whole log. Each row then has its `place` in that, as one more array."""
+    """On a cluster, the end of the whole log. The array `place` then says where each row is."""
 
     def __len__(self) -> int:
         return len(self.target)
 
     @property
     def target(self) -> Array:
+        """Each row's label, or NaN where it has none."""
         return self.arrays["target"]
 
     @property
     def weights(self) -> Array | None:
+        """Each row's weight, if the log has weights."""
         return self.arrays.get("weight")
 
     @property
     def has_events(self) -> bool:
-        """As against row ids and late answers alone."""
+        """Whether the rows are whole events, and not row ids with late answers alone."""
         return f"id:{self.data.user_column}" in self.arrays
 
     @property
     def event_arrays(self) -> list[str]:
-        """Those that say who did what, when."""
-        return [
-            name
-            for name in ("time", f"id:{self.data.user_column}", f"id:{self.data.item}")
-            if name in self.arrays
-        ]
+        """The names of the arrays that say who did what, and when."""
+        names = ("time", f"id:{self.data.user_column}", f"id:{self.data.item}")
+        return [name for name in names if name in self.arrays]
 
     @property
     def answer_arrays(self) -> list[str]:
-        """Those that are known only after the event."""
+        """The names of the arrays that are known only after the event."""
         return [
             name
             for name in self.arrays
@@ -113,6 +122,7 @@ class Log:
 
     @property
     def is_classification(self) -> bool:
+        """Whether the labels are classes."""
         return self.facts.classes is not None
 
     @property
@@ -122,18 +132,22 @@ class Log:
 
     @property
     def places(self) -> Array:
+        """Each row's place in the whole log."""
         return self.arrays["place"] if "place" in self.arrays else np.arange(len(self))
 
     @property
     def end(self) -> End:
+        """The end of the whole log."""
         return self.part_of or End(len(self) - 1, int(self.when.max()))
 
     @property
     def users(self) -> Ids:
+        """Each row's user."""
         return self.ids(self.data.user_column)
 
     @property
     def is_labelled(self) -> Array:
+        """Marks the rows that have a label."""
         return ~np.isnan(self.target)
 
     @property
@@ -142,10 +156,11 @@ class Log:
         return self.arrays.get("row", np.zeros(len(self), np.uint64))
 
     def is_outcome(self, name: str | None) -> bool:
-        """None stands for the target."""
+        """Return whether a column is known only after the event. None stands for the target."""
         return name in (None, self.data.target) or name in self.outcomes
 
     def column(self, name: str, role: str) -> Column:
+        """Return a column that was read in this role, from the log or from a side table."""
         array = f"{self.facts.role(name, role)}:{name}"
         if array in self.sides:
             link, values = self.sides[array]
@@ -153,16 +168,19 @@ class Log:
         return Column(self.arrays[array])
 
     def ids(self, name: str) -> Ids:
+        """Return each row's code in a column of ids."""
         return Ids(self.column(name, "id").flat(), len(self.vocabularies[name]))
 
     def vocabulary_sizes(self) -> dict[str, int]:
+        """Return how many codes each column of ids has."""
         return {name: len(vocabulary) for name, vocabulary in self.vocabularies.items()}
 
     def numbers(self, name: str) -> Array:
+        """Return each row's value in a column of numbers."""
         return self.column(name, "number").flat()
 
     def matches(self, where: Mapping[str, tuple[Any, ...]]) -> Array:
-        """Which rows have, in every column of `where`, one of its values."""
+        """Mark the rows that have, in every column of `where`, one of its values."""
         found = np.ones(len(self), bool)
         for name, values in where.items():
             labels = pa.concat_arrays([spell(pa.array([value])) for value in values])
@@ -170,37 +188,38 @@ class Log:
         return found
 
     def take(self, rows: Array) -> Self:
-        each = in_parallel if len(rows) > 50_000 else map
-        taken = each(Shuffle(rows, len(self)), self.arrays.values())
+        """Return a log of these rows, in this order."""
+        mapper = in_parallel if len(rows) > PARALLEL_ROWS else map
+        taken = mapper(Shuffle(rows, len(self)), self.arrays.values())
         return replace(self, arrays=dict(zip(self.arrays, taken, strict=True)))
 
     def followed_by(self, later: Self) -> Self:
-        """Both logs' rows. `later` must have been read with this log's vocabularies."""
-        return replace(
-            later,
-            arrays={
-                name: np.concatenate([a, later.arrays[name]]) for name, a in self.arrays.items()
-            },
-        )
+        """Return both logs' rows. `later` must have been read with this log's vocabularies."""
+        arrays = {
+            name: np.concatenate([values, later.arrays[name]])
+            for name, values in self.arrays.items()
+        }
+        return replace(later, arrays=arrays)
 
     def event_hashes(self) -> Array:
-        """A hash of each row's user, item and time. No label and no choice of features changes it."""
+        """Hash each row's user, item and time. No label or choice of features changes it."""
         return self._hash(self.event_arrays)
 
     def known_hashes(self) -> Array:
-        """A hash of all that each row says beforehand, without what side tables add."""
+        """Hash all that each row says beforehand, without what side tables add."""
         answers = self.answer_arrays
         return self._hash([name for name in self.arrays if name not in answers])
 
     def row_hashes(self) -> Array:
-        """A hash of all that each row says, its label and outcomes included, without what side tables add."""
+        """Hash all that each row says, label and outcomes too, without what side tables add."""
         return self._hash(list(self.arrays))
 
     def draws(self) -> Array:
-        """A hash by which rows are dealt to folds and splits. Copies of a row share it, so they stay together.
+        """Return the hashes that assign rows to folds and splits. Copies of a row share one.
 
-        Labels cannot tell copies apart, since the deal must not depend on them. So all rows with one user, item and
-        time count as copies. A log without times has less to go by: see `copies`.
+        Labels cannot tell copies apart, since the assignment must not depend on them. So all rows
+        with one user, item and time count as copies. A log without times has less to go by: see
+        `copies`.
         """
         hashes = self.event_hashes()
         if self.data.time:
@@ -216,13 +235,14 @@ class Log:
         return hashes
 
     def tie_keys(self) -> list[Array]:
-        """What orders the rows of one time: the id, or else a hash of the user and the item."""
+        """Return what orders the rows of one time: the id, or else a hash of user and item."""
         pairs = self._hash([name for name in self.event_arrays if name != "time"])
         if not self.data.id:
             return [pairs]
         return [self.arrays["serial"], np.where(self.row_ids > 0, self.row_ids, pairs)]
 
     def user_hashes(self) -> Array:
+        """Return a hash of each row's user, which does not depend on the other users."""
         return gather(self.vocabularies[self.data.user_column].hashes, self.users.codes)
 
     def _hash(self, names: list[str]) -> Array:
@@ -235,6 +255,7 @@ class Log:
             if role == "id":
                 values = gather(self.vocabularies[column].hashes, values)
             elif values.dtype.kind == "f":
+                # NaN has many bit patterns, and all blanks must hash alike.
                 values = np.where(np.isnan(values), np.inf, values).astype(np.float64)
             mix_into(hashes, values.view(np.uint64), salt(name))
         return hashes

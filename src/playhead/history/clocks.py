@@ -1,8 +1,11 @@
-"""Clocks: the one place that assigns ticks. A row sees the rows with a strictly smaller tick, and nothing else."""
+"""Clocks: the one place that assigns ticks.
+
+A row sees the rows with a strictly smaller tick, and nothing else.
+"""
 
 import datetime
 from collections.abc import Callable
-from typing import Annotated, ClassVar, NamedTuple, Self
+from typing import Annotated, ClassVar, NamedTuple, Self, override
 
 import numpy as np
 from pydantic import BeforeValidator, Field, model_validator
@@ -26,6 +29,8 @@ from playhead.history.rounds import count_rounds, first_of_runs
 
 LATER = 2**32
 """Above every training tick, on the clocks whose rows to predict see all history."""
+A_MONDAY = datetime.date(1970, 1, 5)
+"""Blocks at a time of day are counted from this date, so that weekly ones end on a Monday."""
 
 Where = dict[
     str,
@@ -33,6 +38,7 @@ Where = dict[
         tuple[bool | int | float | str | None, ...], BeforeValidator(as_list), Field(min_length=1)
     ],
 ]
+"""For each of some columns, the values that a row may have in it."""
 
 
 class Ticks(NamedTuple):
@@ -71,93 +77,110 @@ class Ticks(NamedTuple):
 
 
 class Clock(Settings):
+    """The rule for which rows each row may see."""
+
     kind: str
     has_order: ClassVar[bool] = True
     """Whether a larger tick means later, at least for one user."""
 
     def needs(self) -> list[Need]:
+        """Return the columns that the clock reads."""
         return []
 
     def ticks(self, log: Log) -> Ticks:
-        """The ticks of a training log."""
+        """Return the ticks of a training log."""
         raise NotImplementedError
 
     def later_ticks(self, log: Log, rows: Log, live: bool) -> Ticks:
-        """The ticks of rows to predict from `log`. If they are `live`, they see the earlier ones among themselves."""
-        at_once = np.zeros(len(rows), np.int64)
-        return (self._replay(rows) if live else Ticks(at_once, at_once)).map(
-            lambda ticks: LATER + ticks
-        )
+        """Return the ticks of rows to predict from `log`.
+
+        If they are `live`, each also sees the earlier ones among them.
+        """
+        if live:
+            among_themselves = self._replay(rows)
+        else:
+            at_once = np.zeros(len(rows), np.int64)
+            among_themselves = Ticks(at_once, at_once)
+        return among_themselves.map(lambda ticks: LATER + ticks)
 
     def _replay(self, rows: Log) -> Ticks:
+        """Return ticks that order live rows among themselves."""
         return self.ticks(rows)
 
     def matching(self, log: Log) -> Array:
-        """The rows that may train and validate."""
+        """Mark the rows that may train and validate."""
         return np.ones(len(log), bool)
 
     def block(self) -> int | None:
-        """The length of a block, in nanoseconds or rows."""
+        """Return the length of a block, in nanoseconds or rows, if there are blocks."""
         return None
 
     def edge(self, last: int) -> int:
-        """One of the blocks' edges, for a log that ends at `last`."""
+        """Return one of the blocks' edges, for a log that ends at `last`."""
         return last
 
     def last_position(self, log: Log) -> int:
-        """The position of the log's end, from which blocks are counted."""
+        """Return the position of the log's end, from which blocks are counted."""
         return log.end.when
 
     def position(self, log: Log) -> Array:
-        """What makes one row later than another, when a user's rounds are counted or the log is cut."""
+        """Return what makes one row later than another, for counting rounds or cutting the log."""
         return log.when
 
 
 CLOCKS = Registry[Clock]("clock")
 
 
-class _Flowing(Clock):
+class _Sequential(Clock):
     """A clock that follows the rows as they came, perhaps in blocks."""
 
     together: Names = ()
-    """Columns, such as a request's id. A user's rows that agree on them share the tick of the first."""
+    """Columns, such as a request's id. A user's rows that agree on them share the first's tick."""
 
+    @override
     def needs(self) -> list[Need]:
         return [Need(column, "id", "together") for column in self.together]
 
-    def _spans(self, log: Log, when: Array, counted: int | None = None) -> Ticks:
-        """When each row's group begins and ends, among the first `counted` rows and the row itself."""
+    def _grouped(self, log: Log, when: Array, counted: int | None = None) -> Ticks:
+        """Return when each row's group begins, for its event, and when it ends, for its label.
+
+        A group is the rows that are `together`, among the first `counted` and the row itself.
+        """
         if not self.together:
             return Ticks(when, when)
         parts = [log.ids(name) for name in self.together]
         groups = combine([log.users, *parts])
-        is_alone = np.any([part.codes == 0 for part in parts], axis=0)
         first = np.full(groups.size, when.max(initial=0))
         last = np.full(groups.size, when.min(initial=0))
         np.minimum.at(first, groups.codes[:counted], when[:counted])
         np.maximum.at(last, groups.codes[:counted], when[:counted])
-        ends = np.minimum(first[groups.codes], when), np.maximum(last[groups.codes], when)
-        return Ticks(*(np.where(is_alone, when, end) for end in ends))
+        has_blank = np.any([part.codes == 0 for part in parts], axis=0)  # such a row is alone
+        return Ticks(
+            events=np.where(has_blank, when, np.minimum(first[groups.codes], when)),
+            labels=np.where(has_blank, when, np.maximum(last[groups.codes], when)),
+        )
 
     def _in_blocks(self, ticks: Ticks, edge: int) -> Ticks:
+        """Round each tick up to the end of its block."""
         length = self.block()
-        return (
-            ticks
-            if length is None
-            else ticks.map(lambda when: edge - (edge - when) // length * length)
-        )
+        if length is None:
+            return ticks
+        return ticks.map(lambda when: edge - (edge - when) // length * length)
 
 
 @CLOCKS.register
-class Time(_Flowing):
+class Time(_Sequential):
     """A row sees the rows with an earlier time or, with `refresh`, those of earlier blocks."""
 
     kind: str = "time"
     refresh: Duration | None = None
     at: datetime.time | None = None
-    """A time of day, in UTC, that fixes the blocks' edges. By default they are counted from the log's last time."""
+    """A time of day, in UTC, that fixes the blocks' edges.
+
+    By default they are counted from the log's last time.
+    """
     delay: Duration | None = None
-    """Events count at once, but their labels and outcomes only for rows more than this much later."""
+    """Events count at once, but their labels and outcomes only for rows over this much later."""
 
     @model_validator(mode="after")
     def _check_at(self) -> Self:
@@ -165,35 +188,37 @@ class Time(_Flowing):
             raise wrong("at", "needs `refresh`, the length of a block.")
         return self
 
+    @override
     def block(self) -> int | None:
         return nanoseconds(self.refresh) if self.refresh else None
 
+    @override
     def edge(self, last: int) -> int:
         if self.at is None:
             return last
-        day = datetime.date(1970, 1, 5)  # a Monday, so that weekly blocks end on one
-        return (
-            int(datetime.datetime.combine(day, self.at, self.at.tzinfo or datetime.UTC).timestamp())
-            * SECOND
-        )
+        edge = datetime.datetime.combine(A_MONDAY, self.at, self.at.tzinfo or datetime.UTC)
+        return int(edge.timestamp()) * SECOND
 
+    @override
     def position(self, log: Log) -> Array:
-        return self._spans(log, log.when).events
+        return self._grouped(log, log.when).events
 
+    @override
     def ticks(self, log: Log) -> Ticks:
-        return self.ticks_at(self._spans(log, log.when), log.end.when)
+        return self.ticks_at(self._grouped(log, log.when), log.end.when)
 
+    @override
     def later_ticks(self, log: Log, rows: Log, live: bool) -> Ticks:
         both = log.followed_by(rows) if self.together else rows
-        spans = self._spans(both, both.when, None if live else len(log))
-        return self.ticks_at(spans.map(lambda when: when[len(both) - len(rows) :]), log.end.when)
+        times = self._grouped(both, both.when, counted=None if live else len(log))
+        start = len(both) - len(rows)
+        return self.ticks_at(times.map(lambda when: when[start:]), log.end.when)
 
     def ticks_at(self, times: Ticks, last: int) -> Ticks:
-        """The ticks of times, for a log that ends at `last`."""
-        delayed = (
-            Ticks(times.events, times.labels + nanoseconds(self.delay)) if self.delay else times
-        )
-        return self._in_blocks(delayed, self.edge(last))
+        """Return the ticks of times, for a log that ends at `last`."""
+        if self.delay:
+            times = Ticks(times.events, times.labels + nanoseconds(self.delay))
+        return self._in_blocks(times, self.edge(last))
 
     def first_times(self, tick: int, last: int) -> Array:
         """Return the earliest time of an event, and of a label, that enters at a tick or later."""
@@ -206,26 +231,34 @@ class Time(_Flowing):
 
 
 @CLOCKS.register
-class Order(_Flowing):
-    """A row sees the rows above it in the file or, with `refresh`, those of earlier blocks of so many rows."""
+class Order(_Sequential):
+    """A row sees the rows above it in the file.
+
+    With `refresh` it sees those of earlier blocks of so many rows.
+    """
 
     kind: str = "order"
     refresh: int | None = Field(None, gt=0)
 
+    @override
     def block(self) -> int | None:
         return self.refresh
 
+    @override
     def last_position(self, log: Log) -> int:
         return log.end.place
 
+    @override
     def position(self, log: Log) -> Array:
-        return self._spans(log, log.places).events
+        return self._grouped(log, log.places).events
 
+    @override
     def ticks(self, log: Log) -> Ticks:
-        return self._in_blocks(self._spans(log, log.places), log.end.place)
+        return self._in_blocks(self._grouped(log, log.places), log.end.place)
 
+    @override
     def _replay(self, rows: Log) -> Ticks:
-        return self._in_blocks(self._spans(rows, np.arange(len(rows))), -1)
+        return self._in_blocks(self._grouped(rows, np.arange(len(rows))), edge=-1)
 
 
 @CLOCKS.register
@@ -242,15 +275,20 @@ class Peel(Clock):
             raise wrong("first", "needs `where`, to say which rows make a run.")
         return self
 
+    @override
     def needs(self) -> list[Need]:
         return [Need(column, "id", f"where.{column}") for column in self.where]
 
+    @override
     def matching(self, log: Log) -> Array:
         matching = log.matches(self.where)
         return first_of_runs(log.users.codes, log.when, matching) if self.first else matching
 
+    @override
     def ticks(self, log: Log) -> Ticks:
         rounds = count_rounds(log.users.codes, log.when, self.matching(log)).astype(np.int64)
+        # Rows with no round come before all others. A shard cannot count other users' rounds, but
+        # they are no more than the whole log's rows.
         most = log.part_of.place + 1 if log.part_of else rounds.max(initial=0)
         ticks = np.where(rounds > 0, -rounds, -most - 1)
         return Ticks(ticks, ticks)
@@ -258,16 +296,21 @@ class Peel(Clock):
 
 @CLOCKS.register
 class Folds(Clock):
-    """A row sees the other folds. Its fold follows from its user, item and time, so copies of a row share one."""
+    """A row sees the other folds.
+
+    Its fold follows from its user, item and time, so copies of a row share one.
+    """
 
     kind: str = "folds"
     n: int = Field(20, ge=2, le=100)
     has_order: ClassVar[bool] = False
 
+    @override
     def ticks(self, log: Log) -> Ticks:
         ticks = (uniform(log.draws(), "folds") * self.n).astype(np.int64)
         return Ticks(ticks, ticks)
 
+    @override
     def _replay(self, rows: Log) -> Ticks:
         ticks = np.unique(rows.when, return_inverse=True)[1]
         return Ticks(ticks, ticks)

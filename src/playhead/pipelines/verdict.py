@@ -14,7 +14,10 @@ TOO_GOOD = 0.99
 
 
 def warnings_about(config: Config, truth: Truth, predictions: Array, constant: float) -> list[str]:
-    """The worst first. `constant` is the baseline's prediction: the mean label of the training rows."""
+    """Return what is wrong with a validation score, the worst first.
+
+    `constant` is the baseline's prediction: the mean label of the training rows.
+    """
     metric = str(config.metric)
     found = [
         _against_baseline(metric, truth, predictions, constant),
@@ -27,62 +30,78 @@ def warnings_about(config: Config, truth: Truth, predictions: Array, constant: f
 
 
 def notes_on(config: Config) -> list[str]:
-    """The use that the score holds for, and what it does not check."""
-    if _only_for_a_contest(config):
-        notes = []
-    elif config.the_validation.live:
-        notes = [
-            "The score holds for live use: each row is predicted once the earlier ones and their labels are known."
-        ]
-    else:
-        notes = [
-            "The score holds for frozen use: a batch of rows is predicted without their labels, and none sees another."
-        ]
-    if undated := [
-        join.label(number) for number, join in enumerate(config.data.joins) if not join.as_of
-    ]:
+    """Return the use that the score holds for, and what it does not check."""
+    notes = []
+    if not _only_for_a_contest(config):
+        notes.append(_use_of_score(config))
+    undated = [join.label(i) for i, join in enumerate(config.data.joins) if not join.as_of]
+    if undated:
+        tables = ", ".join(undated)
         notes.append(
-            f"Side tables without `as_of` may hold values from after the events: {', '.join(undated)}."
+            f"Side tables without `as_of` may hold values from after the events: {tables}."
         )
     return notes
 
 
+def _use_of_score(config: Config) -> str:
+    if config.the_validation.live:
+        return (
+            "The score holds for live use: "
+            "each row is predicted once the earlier ones and their labels are known."
+        )
+    return (
+        "The score holds for frozen use: "
+        "a batch of rows is predicted without their labels, and none sees another."
+    )
+
+
 def _against_baseline(metric: str, truth: Truth, predictions: Array, constant: float) -> str | None:
-    """A model can rank well and still give worse chances or amounts than a constant does."""
     baseline = np.full(len(predictions), constant)
-    of_level = "log_loss" if METRICS[metric].for_classification else "rmse"
-    for name in dict.fromkeys([metric, of_level]):
-        if name != "calibration_error" and advantage(name, truth, predictions, baseline).value < 0:
-            own, others = (METRICS[name](truth, line).value for line in (predictions, baseline))
-            return f"The model loses to its baseline, a constant prediction: {name} {own:.4f} against {others:.4f}."
-    if (
-        metric != "calibration_error"
-        and not advantage(metric, truth, predictions, baseline).excludes_zero
-    ):
-        return f"The model is not shown to beat its baseline, a constant prediction: its lead in {metric} may be noise."
+    # A constant is as well calibrated as a model can be, so that metric is not compared.
+    is_comparable = metric != "calibration_error"
+    # A model can rank well and still give worse chances or amounts than a constant does.
+    level_metric = "log_loss" if METRICS[metric].for_classification else "rmse"
+    compared = [metric, level_metric] if is_comparable else [level_metric]
+    for name in dict.fromkeys(compared):
+        if advantage(name, truth, predictions, baseline).value < 0:
+            score = METRICS[name](truth, predictions).value
+            baseline_score = METRICS[name](truth, baseline).value
+            return (
+                "The model loses to its baseline, a constant prediction: "
+                f"{name} {score:.4f} against {baseline_score:.4f}."
+            )
+    if is_comparable and not advantage(metric, truth, predictions, baseline).excludes_zero:
+        return (
+            "The model is not shown to beat its baseline, a constant prediction: "
+            f"its lead in {metric} may be noise."
+        )
     return None
 
 
 def _too_few(metric: str, truth: Truth) -> str | None:
     rows = len(truth.labels)
-    counts = {"rows": (rows, FEWEST_ROWS)}
+    scarce = []
+    if rows < FEWEST_ROWS:
+        scarce.append(f"rows ({rows})")
     if METRICS[metric].for_classification:
         positives = int(truth.labels.sum())
-        counts |= {
-            "positives": (positives, FEWEST_OF_A_CLASS),
-            "negatives": (rows - positives, FEWEST_OF_A_CLASS),
-        }
-    short = [f"{what} ({count})" for what, (count, fewest) in counts.items() if count < fewest]
-    if not short:
+        classes = {"positives": positives, "negatives": rows - positives}
+        scarce += [
+            f"{name} ({count})" for name, count in classes.items() if count < FEWEST_OF_A_CLASS
+        ]
+    if not scarce:
         return None
-    return f"The validation has too few {' and '.join(short)} to say how good the model is. It needs a longer log."
+    return (
+        f"The validation has too few {' and '.join(scarce)} to say how good the model is. "
+        "It needs a longer log."
+    )
 
 
 def _too_good(metric: str, truth: Truth, predictions: Array) -> str | None:
     if METRICS[metric].for_classification and METRICS["auc"](truth, predictions).value > TOO_GOOD:
         return (
-            f"An AUC above {TOO_GOOD} usually means leakage. See `playhead importance`, and list under data.outcomes "
-            "any column that is known only after the event."
+            f"An AUC above {TOO_GOOD} usually means leakage. See `playhead importance`, "
+            "and list under data.outcomes any column that is known only after the event."
         )
     return None
 
@@ -92,23 +111,33 @@ def _only_for_a_contest(config: Config) -> str | None:
     validation = config.the_validation.kind
     if clock == "folds" and not config.data.time:
         return (
-            "The log has no times, so the score holds for rows drawn at random from it, as in a contest. "
-            "Later rows may score lower."
+            "The log has no times, so the score holds for rows drawn at random from it, "
+            "as in a contest. Later rows may score lower."
         )
     if clock in ("peel", "folds"):
         cause = f"The {clock} clock lets a row see other people's future"
     elif validation != "cut" and (config.data.time or validation != "users"):
-        cause = f"With {validation} validation the models train on rows later than those that they are scored on"
+        cause = (
+            f"With {validation} validation the models train on rows later than those "
+            "that they are scored on"
+        )
     else:
         return None
-    return f"The score holds only for a contest. {cause}. For a service, use a live cut on the time or the order clock."
+    return (
+        f"The score holds only for a contest. {cause}. "
+        "For a service, use a live cut on the time or the order clock."
+    )
 
 
 def _biased(truth: Truth, predictions: Array) -> str | None:
-    """For rates and amounts, whose totals people add up."""
-    expected = np.average(truth.labels, weights=truth.weights)
-    found = np.average(predictions, weights=truth.weights)
+    """Warn of a wrong mean for rates and amounts, whose totals people add up."""
+    mean_label = np.average(truth.labels, weights=truth.weights)
+    mean_prediction = np.average(predictions, weights=truth.weights)
     by_chance = 3 * np.std(truth.labels - predictions) / len(predictions) ** 0.5
-    if truth.labels.min() >= 0 and abs(found - expected) > max(LARGE_BIAS * expected, by_chance):
-        return f"The mean prediction is {found:.4g}, and the mean label {expected:.4g}. The level may have changed."
+    tolerance = max(LARGE_BIAS * mean_label, by_chance)
+    if truth.labels.min() >= 0 and abs(mean_prediction - mean_label) > tolerance:
+        return (
+            f"The mean prediction is {mean_prediction:.4g}, and the mean label {mean_label:.4g}. "
+            "The level may have changed."
+        )
     return None

@@ -18,6 +18,9 @@ WORDS: dict[Shape, str] = {
     "random": "a random sample of the log",
 }
 NEARLY_ALL = 0.9
+STANDARD_ERRORS = 4
+"""How far a mean must lie from what chance gives, to be believed."""
+FEWEST_DRAWS = 30
 
 
 def shape_of(log: Log, rows: Log) -> Shape:
@@ -77,37 +80,51 @@ def _has_one_row_each(event_counts: Array, rows: Log) -> bool:
 
 
 def _continues(log: Log, rows: Log) -> bool:
-    """Without times: whether the file drifts along its rows, and `rows` could be what comes after them."""
-    columns = [name for name in (log.data.user_column, log.data.item) if name]
-    place = (np.arange(len(log)) + 0.5) / len(log) - 0.5
+    """Return whether a log without times drifts along its rows, and `rows` could come next."""
+    places = (np.arange(len(log)) + 0.5) / len(log) - 0.5  # from −0.5 at the top to 0.5 at the end
     ids_drift = False
-    for name in columns:
+    for name in _key_columns(log):
         codes = log.ids(name).codes
         later = rows.ids(name)
         counts = np.bincount(codes, minlength=later.size)
-        sums = np.bincount(codes, place, later.size)
-        others = (sums[codes] - place) / np.maximum(
-            counts[codes] - 1, 1
-        )  # where the same id's other rows lie
-        if others.std() and np.corrcoef(place, others)[0, 1] > 0.1 + 4 / len(log) ** 0.5:
+        place_sums = np.bincount(codes, places, later.size)
+        # For each row, the mean place of the other rows with its id.
+        others = (place_sums[codes] - places) / np.maximum(counts[codes] - 1, 1)
+        if others.std() and np.corrcoef(places, others)[0, 1] > 0.1 + _noise(len(log)):
             ids_drift = True
-            seen = later.codes[counts[later.codes] > 0]
-            unseen = 1 - len(seen) / len(rows) - (counts == 1).sum() / len(log)
-            lean = (sums[seen] / counts[seen]).mean() if len(seen) else 0.5
-            if unseen > 0.2 or lean > others.std() * (0.5 + 4 / len(rows) ** 0.5):
+            if _have_late_ids(later.codes, counts, place_sums, others.std()):
                 return True
     return not ids_drift and drifts(log)
 
 
+def _have_late_ids(codes: Array, counts: Array, place_sums: Array, spread: float) -> bool:
+    """Return whether many of these codes are new to a log, or their rows lie near its end.
+
+    `counts` and `place_sums` describe the log's rows, by code. `spread` is how much the mean places
+    of its ids differ.
+    """
+    seen = codes[counts[codes] > 0]
+    unseen_by_chance = (counts == 1).sum() / counts.sum()
+    excess_unseen = 1 - len(seen) / len(codes) - unseen_by_chance
+    mean_place = (place_sums[seen] / counts[seen]).mean() if len(seen) else 0.5
+    return bool(excess_unseen > 0.2 or mean_place > spread * (0.5 + _noise(len(codes))))
+
+
+def _noise(draws: int) -> float:
+    """Return how far chance may move the mean of so many draws, in their standard deviations."""
+    return STANDARD_ERRORS / draws**0.5
+
+
 def is_in_label_order(log: Log) -> bool:
-    """Whether a log without times is sorted by its label, or by its user or item and then its label."""
+    """Return whether a log without times is sorted by label, overall or within a user or item."""
     return not log.data.time and is_sorted_by_label(log.target, [ids.codes for ids in _keys(log)])
 
 
 def drifts(log: Log) -> bool:
-    """Whether the labels change along the file's rows: overall, or for a user, or for an item.
+    """Return whether the labels change along the file's rows: overall, for a user, or for an item.
 
-    Neighbouring labels are alike in a sorted file too, and where rows were copied. Neither is drift.
+    Neighbouring labels are alike in a sorted file too, and where rows were copied. Neither is
+    drift.
     """
     if is_in_label_order(log):
         return False
@@ -115,15 +132,20 @@ def drifts(log: Log) -> bool:
         user, item = _keys(log)
         if is_sorted(item.codes, user.codes) and comes_in_runs(user.codes):
             return False
-        log = log.take(np.sort(np.unique(log.event_hashes(), return_index=True)[1]))
+        _, first_copies = np.unique(log.event_hashes(), return_index=True)
+        log = log.take(np.sort(first_copies))
     keys = _keys(log)
     if not any(comes_in_runs(ids.codes) for ids in keys):
-        keys.append(Ids(np.zeros(len(log), np.int32), 1))
+        all_rows = Ids(np.zeros(len(log), np.int32), 1)
+        keys.append(all_rows)
     return any(_labels_drift(log.target, ids) for ids in keys)
 
 
 def has_copies(log: Log) -> bool:
-    """Whether rows with one user and item agree on the label far more often than the user's other rows do."""
+    """Return whether rows with one user and item seem to be copies.
+
+    They do if they agree on the label far more often than the user's other rows.
+    """
     item = log.data.item
     if not item:
         return False
@@ -134,30 +156,44 @@ def has_copies(log: Log) -> bool:
     agrees = np.diff(log.target[order]) == 0
     is_same_user = np.diff(users[order]) == 0
     is_repeat = is_same_user & (np.diff(items[order]) == 0)
-    others = agrees[is_same_user & ~is_repeat]
-    if is_repeat.sum() < max(10, len(log) / 200) or not len(others):
+    others_agree = agrees[is_same_user & ~is_repeat]
+    if is_repeat.sum() < max(10, len(log) / 200) or not len(others_agree):
         return False
-    return bool(1 - agrees[is_repeat].mean() < (1 - others.mean()) / 3)
+    return bool(1 - agrees[is_repeat].mean() < (1 - others_agree.mean()) / 3)
+
+
+def _key_columns(log: Log) -> list[str]:
+    return [name for name in (log.data.user_column, log.data.item) if name]
 
 
 def _keys(log: Log) -> list[Ids]:
-    return [log.ids(name) for name in (log.data.user_column, log.data.item) if name]
+    return [log.ids(name) for name in _key_columns(log)]
 
 
 def _labels_drift(labels: Array, ids: Ids) -> bool:
-    """Whether neighbouring labels of an id are more alike than its labels in general, or its last unlike its first."""
+    """Return whether an id's neighbouring labels are alike, or its last is unlike its first."""
     order = sort_rows(ids.codes)
     order = order[~np.isnan(labels[order])]
     codes = ids.codes[order]
     counts = np.bincount(codes, minlength=ids.size)
-    centred = labels[order] - np.bincount(codes, labels[order], ids.size)[codes] / counts[codes]
-    variance = np.bincount(codes, centred**2, ids.size)[codes] / counts[codes]
-    by_chance = -variance / np.maximum(counts[codes] - 1, 1)
-    excess = (centred[1:] * centred[:-1] - by_chance[1:])[codes[1:] == codes[:-1]]
-    ends = np.cumsum(counts)[counts > 1]
-    changes = centred[ends - 1] - centred[ends - counts[counts > 1]]
-    return any(map(_is_above_zero, (excess, changes, -changes)))
+
+    def mean_by_id(values: Array) -> Array:
+        return np.bincount(codes, values, ids.size)[codes] / counts[codes]
+
+    centred = labels[order] - mean_by_id(labels[order])
+    # An id's n centred labels add up to 0, so two of them have a mean product of −variance/(n − 1).
+    product_by_chance = -mean_by_id(centred**2) / np.maximum(counts[codes] - 1, 1)
+    excess_products = centred[1:] * centred[:-1] - product_by_chance[1:]
+    is_same_id = codes[1:] == codes[:-1]
+
+    has_several = counts > 1
+    ends = np.cumsum(counts)[has_several]
+    starts = ends - counts[has_several]
+    changes = centred[ends - 1] - centred[starts]
+    return any(map(_is_above_zero, (excess_products[is_same_id], changes, -changes)))
 
 
 def _is_above_zero(draws: Array) -> bool:
-    return len(draws) > 30 and bool(draws.mean() > 4 * draws.std() / len(draws) ** 0.5)
+    if len(draws) <= FEWEST_DRAWS:
+        return False
+    return bool(draws.mean() > STANDARD_ERRORS * draws.std() / len(draws) ** 0.5)
