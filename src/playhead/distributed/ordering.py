@@ -32,7 +32,7 @@ SAMPLED_PER_SLICE = 200
 
 def shuffle_by_user(workers: Workers, shared: Shared, slices: list[Partition]) -> list[Partition]:
     """Return shards that each hold all the rows of some users, in the file's order."""
-    pieces = workers.map("dealing by user", _shuffle_by_user, shared, slices, count=len(slices))
+    pieces = workers.map("shuffling by user", _shuffle_by_user, shared, slices, count=len(slices))
     return collect(pieces)
 
 
@@ -131,7 +131,7 @@ def sort_into_timeline(
     )
     with_keys = [part.partition for part in keyed]
     edges = _edges(np.concatenate([part.sample for part in keyed]), count)
-    pieces = workers.map("dealing by tick", _shuffle_by_range, shared, with_keys, edges=edges)
+    pieces = workers.map("shuffling by tick", _shuffle_by_range, shared, with_keys, edges=edges)
     unsorted = collect(pieces)
     discard(partition.only(_key_names(partition)) for partition in with_keys)
     slices = workers.map("sorting", _sort_slice, shared, filter(len, unsorted))

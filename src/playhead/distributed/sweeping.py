@@ -121,7 +121,7 @@ def _shuffle_and_sweep(
     count_by_size = sum(map(len, slices)) // (SLICES_PER_SHARD * rows)
     count = max(min(workers.threads, len(slices)), count_by_size)
     sent = workers.map(
-        f"dealing by {column}", _shuffle, shared, slices, column=column, flags=flags, count=count
+        f"shuffling by {column}", _shuffle, shared, slices, column=column, flags=flags, count=count
     )
     shards = collect([part.pieces for part in sent])
     settings = {"shuffle": shuffle, "flags": flags, "rows": rows}
