@@ -11,6 +11,7 @@ from playhead.features.statistics import (  # noqa: F401
     means,
     pseudo_target,
     recency,
+    sessions,
     slope,
 )
 

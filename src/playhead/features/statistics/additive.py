@@ -1,7 +1,7 @@
 """An additive model that learns along the sweep, as Elo ratings do."""
 
 from collections.abc import Iterator
-from typing import ClassVar
+from typing import ClassVar, NamedTuple, override
 
 import numpy as np
 from pydantic import Field
@@ -13,17 +13,40 @@ from playhead.data.settings import Data, Need
 from playhead.features.context import FeatureContext, Stream, View
 from playhead.features.generator import GENERATORS, Keyed, Part, feature_name
 
+BIAS = np.dtype([("mean", np.float32), ("variance", np.float32)])
+CONSTANT = np.dtype([("mean", np.float64), ("variance", np.float64)])
+LOGIT_VARIANCE = 4
+"""What one label near even odds leaves unknown about a logit: 1 / (p·(1 − p)), at p = 1/2."""
+UNKNOWN_VARIANCE = 1e9
+"""The first variance of the constant for ratings, whose level may be anything."""
+
+
+class Learnt(NamedTuple):
+    """What the model gives in one sweep."""
+
+    features: Array
+    """For each read: a line of estimates and then, with `biases`, a line for each key."""
+    residuals: Array
+    """For each row of the timeline."""
+
+    @property
+    def estimates(self) -> Array:
+        """The estimate for each read."""
+        return self.features[0]
+
 
 @GENERATORS.register
 class Additive(Keyed):
     """The target as a constant plus one bias per key, on the logit scale for a 0/1 target.
 
-    Each bias has a variance, which starts as that of a mean of `alpha` labels. A label moves the biases in proportion
-    to their variances (a diagonal Kalman filter), so a well-known item leaves the surprise to a new user. `drift` is
-    the part of the first variance that comes back with each label, for keys with the user in them: tastes move.
+    Each bias has a variance, which starts as that of a mean of `alpha` labels. A label moves the
+    biases in proportion to their variances (a diagonal Kalman filter), so a well-known item leaves
+    the surprise to a new user. `drift` is the part of the first variance that comes back with each
+    label, for keys with the user in them: tastes move.
 
-    The features are the estimate and, with `biases`, each bias. Other generators can use two values:
-    `additive.estimate`, as it stood just before each label, and `additive.residual`, the label minus that.
+    The features are the estimate and, with `biases`, each bias. Other generators can use two
+    values: `additive.estimate`, as it stood just before each label, and `additive.residual`, the
+    label minus that.
     """
 
     kind: str = "additive"
@@ -35,99 +58,106 @@ class Additive(Keyed):
 
     example: ClassVar[dict[str, object]] = {"keys": ["user", "item"], "order": 2}
 
+    @override
     def needs(self, data: Data) -> Iterator[Need]:
         yield from super().needs(data)
         if self.of and self.of != data.target:
             yield Need(self.of, "number", "of", own_row=False)
 
+    @override
     def provides(self) -> Iterator[Need]:
-        return (Need(f"{self.label}.{value}", "number") for value in ("residual", "estimate"))
+        yield Need(f"{self.label}.residual", "number")
+        yield Need(f"{self.label}.estimate", "number")
 
+    @override
     def parts(self, context: FeatureContext) -> Iterator[Part]:
-        names = [
-            f"{self.label}.estimate",
-            *(feature_name(f"{self.label}.bias", key) for key in self.all_keys()),
-        ]
-        yield Part(
-            names if self.biases else names[:1],
-            self._fill,
-            uses=tuple(name for key in self.keys for name in key),
-        )
+        names = [f"{self.label}.estimate"]
+        if self.biases:
+            names += [feature_name(f"{self.label}.bias", key) for key in self.all_keys()]
+        columns = tuple(column for key in self.keys for column in key)
+        yield Part(names, self._fill, uses=columns)
 
-    def _fill(self, view: View, _: Ids, out: Array) -> None:
-        out[:] = self._learn(view)[0]
-
+    @override
     def stream(self, view: View, name: str) -> Stream:
         labels = view.stream(self.of)
-        (features, residuals) = self._learn(view)
+        learnt = self._learnt(view)
         if name.endswith(".residual"):
-            return Stream(labels.steps, residuals)
-        return Stream(labels.steps, labels.values - residuals, lambda: features[0])
+            return Stream(labels.steps, learnt.residuals)
+        return Stream(labels.steps, labels.values - learnt.residuals, lambda: learnt.estimates)
 
-    def _learn(self, view: View) -> tuple[Array, Array]:
-        def learn() -> tuple[Array, Array]:
-            ids = view.context.stack(self, self.all_keys())
-            keys = ids.codes
-            labels = view.stream(self.of)
-            data = view.log.data
-            is_logistic = view.log.is_classification and self.of in (None, data.target)
-            out = np.empty((keys.shape[1] * self.biases + 1, len(view.rows)), np.float32)
-            residuals = np.full(len(keys), np.nan, np.float32)
-            variance = (
-                4 if is_logistic else 1
-            ) / self.alpha  # a label near even odds says 1/4 about a logit
-            state = view.state(ids, 0, variance, dtype=np.float32, name="biases")
-            constant = view.state(None, 0, 4 if is_logistic else 1e9, name="constant")
-            drifts = np.array(
-                [self.drift * variance * (set(data.user) <= set(key)) for key in self.all_keys()]
-            )
-            _learn(
-                labels.steps,
-                keys,
-                labels.values,
-                is_logistic,
-                drifts,
-                state,
-                constant,
-                residuals,
-                out,
-            )
-            return out, residuals
+    def _fill(self, view: View, _: Ids, out: Array) -> None:
+        out[:] = self._learnt(view).features
 
-        return view.memo(("additive", self.label), learn)
+    def _learnt(self, view: View) -> Learnt:
+        """The features and both values share one pass, or a label would be learnt twice."""
+        return view.memo(("additive", self.label), lambda: self._learn(view))
+
+    def _learn(self, view: View) -> Learnt:
+        data = view.log.data
+        keys = self.all_keys()
+        ids = view.context.stack(self, keys)
+        labels = view.stream(self.of)
+        is_logistic = view.log.is_classification and self.of in (None, data.target)
+
+        bias_variance = (LOGIT_VARIANCE if is_logistic else 1) / self.alpha
+        constant_variance = LOGIT_VARIANCE if is_logistic else UNKNOWN_VARIANCE
+        biases = view.records(ids, "biases", BIAS, variance=bias_variance)
+        constants = view.records(None, "constant", CONSTANT, variance=constant_variance)
+        has_user = [set(data.user) <= set(key) for key in keys]
+        drifts = np.where(has_user, self.drift * bias_variance, 0.0)
+
+        width = 1 + len(keys) if self.biases else 1
+        learnt = Learnt(
+            features=np.empty((width, len(view.rows)), np.float32),
+            residuals=np.full(len(ids.codes), np.nan, np.float32),
+        )
+        _kalman_filter(
+            labels.steps, ids.codes, labels.values, is_logistic, drifts, biases, constants, *learnt
+        )
+        return learnt
 
 
 @kernel
-def _learn(
-    steps: Array, keys: Array, labels: Array, is_logistic: bool, drifts: Array, state: Array, constant: Array,
-    residuals: Array, out: Array,
-) -> None:  # fmt: skip
-    i = 0
-    for j, step in enumerate(steps):
+def _kalman_filter(
+    steps: Array,
+    keys: Array,
+    labels: Array,
+    is_logistic: bool,
+    drifts: Array,
+    biases: Array,
+    constants: Array,
+    features: Array,
+    residuals: Array,
+) -> None:
+    """`keys[row, k]` is the place in `biases` of a row's k-th key."""
+    constant = constants[0]
+    read = 0
+    for i, step in enumerate(steps):
         row = max(step, ~step)
-        total = constant[0, 0]
-        variance = constant[0, 1]
+        total = constant.mean
+        total_variance = constant.variance
         for k in range(keys.shape[1]):
-            prefetch_key(state, keys[:, k], steps, j)
-            total += state[keys[row, k], 0]
-            variance += state[keys[row, k], 1]
+            prefetch_key(biases, keys[:, k], steps, i)
+            total += biases[keys[row, k]].mean
+            total_variance += biases[keys[row, k]].variance
         estimate = 1 / (1 + np.exp(-total)) if is_logistic else total
+
         if step < 0:
-            out[0, i] = estimate
-            for k in range(len(out) - 1):
-                out[k + 1, i] = state[keys[row, k], 0]
-            i += 1
+            features[0, read] = estimate
+            for k in range(len(features) - 1):
+                features[k + 1, read] = biases[keys[row, k]].mean
+            read += 1
             continue
+
         error = labels[row] - estimate
-        residuals[row] = (
-            error if constant[0, 1] < 1e9 else 0.0
-        )  # the first rating has no estimate to differ from
+        has_estimate = constant.variance < UNKNOWN_VARIANCE  # the first rating has none
+        residuals[row] = error if has_estimate else 0.0
         curvature = estimate * (1 - estimate) if is_logistic else 1.0
-        gain = 1 / (1 + curvature * variance)
-        constant[0, 0] += constant[0, 1] * gain * error
-        constant[0, 1] *= 1 - constant[0, 1] * curvature * gain
+        gain = 1 / (1 + curvature * total_variance)
+        constant.mean += constant.variance * gain * error
+        constant.variance *= 1 - constant.variance * curvature * gain
         for k in range(keys.shape[1]):
-            key = keys[row, k]
-            own = state[key, 1]
-            state[key, 0] += own * gain * error
-            state[key, 1] = own * (1 - own * curvature * gain) + drifts[k]
+            bias = biases[keys[row, k]]
+            variance = bias.variance
+            bias.mean += variance * gain * error
+            bias.variance = variance * (1 - variance * curvature * gain) + drifts[k]
