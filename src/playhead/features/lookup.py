@@ -1,4 +1,8 @@
-"""Tables fitted by key. The codes of a pair last for one sweep, so a table keeps the codes of its columns."""
+"""Tables fitted by key.
+
+The codes of a key of several columns may last for one sweep only. So a fitted table names its keys
+by the codes of their columns.
+"""
 
 from collections.abc import Sequence
 
@@ -9,25 +13,29 @@ from playhead.data.ids import Ids
 from playhead.history.keys import combine
 
 
-def distinct_keys(parts: Sequence[Ids]) -> tuple[Array, Array]:
-    """The distinct keys, in order, as a line of codes for each column; and each row's place among them."""
-    key = combine(parts)
-    some_row = np.full(key.size, -1)
-    some_row[key.codes] = np.arange(len(key.codes))
-    table = np.array([part.codes[some_row[some_row >= 0]] for part in parts])
-    table = table[:, np.lexsort(table[::-1])]
-    return table, find_keys(table, parts)
+def distinct_keys(columns: Sequence[Ids]) -> tuple[Array, Array]:
+    """Return the distinct keys, and each row's place among them.
+
+    The keys are sorted, and given as a line of codes for each column.
+    """
+    key = combine(columns)
+    row_of_code = np.full(key.size, -1)
+    row_of_code[key.codes] = np.arange(len(key.codes))
+    rows = row_of_code[row_of_code >= 0]
+    distinct = np.array([column.codes[rows] for column in columns])
+    distinct = distinct[:, np.lexsort(distinct[::-1])]
+    return distinct, find_keys(distinct, columns)
 
 
-def find_keys(table: Array, parts: Sequence[Ids]) -> Array:
-    """Each row's place in a table of `distinct_keys`, or -1."""
-    pairs = zip(table, parts, strict=True)
-    key = combine(
-        [
-            Ids(np.concatenate([line, p.codes]), max(p.size, int(line.max(initial=0)) + 1))
-            for line, p in pairs
-        ]
-    )
-    places = np.full(key.size, -1, np.int32)
-    places[key.codes[: table.shape[1]]] = np.arange(table.shape[1])
-    return places[key.codes[table.shape[1] :]]
+def find_keys(distinct: Array, columns: Sequence[Ids]) -> Array:
+    """Return each row's place among the keys that `distinct_keys` gave, or -1."""
+    # The keys and the rows are numbered together, so that equal ones get the same code.
+    together = []
+    for codes, column in zip(distinct, columns, strict=True):
+        size = max(column.size, int(codes.max(initial=0)) + 1)
+        together.append(Ids(np.concatenate([codes, column.codes]), size))
+    key = combine(together)
+    key_count = distinct.shape[1]
+    place_of_code = np.full(key.size, -1, np.int32)
+    place_of_code[key.codes[:key_count]] = np.arange(key_count)
+    return place_of_code[key.codes[key_count:]]

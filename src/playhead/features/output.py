@@ -16,58 +16,69 @@ FEW_ROWS = 10_000
 
 
 class Output:
+    """The dense features of some rows, which the generators fill."""
+
     def __init__(self, views: list[View], rows: Array, width: int) -> None:
         """`rows` are those that the views read, in the order that is wanted."""
-        self._sizes = [len(view.rows) for view in views]
         self._rows = rows
-        self._source = rows
-        self._reads_all = self._sizes == [len(views[0].log)]
-        if not self._reads_all:
-            places = np.empty(len(views[0].log), np.int32)
-            places[np.concatenate([view.rows for view in views])] = np.arange(
-                len(rows), dtype=np.int32
-            )
-            self._source = gather(places, rows)
-        self._in_order = len(views) == 1 and bool((rows[1:] > rows[:-1]).all())
-        self._is_direct = self._in_order or (len(views) == 1 and len(rows) < FEW_ROWS)
+        self._read_counts = [len(view.rows) for view in views]
+        has_one_view = len(views) == 1
+        self._reads_all = has_one_view and len(views[0].rows) == len(views[0].log)
+        self._places = rows if self._reads_all else _places_among_reads(views, rows)
+        """Each wanted row's place among the reads of all the views."""
+        self._in_order = has_one_view and bool((rows[1:] > rows[:-1]).all())
+        self._is_direct = self._in_order or (has_one_view and len(rows) < FEW_ROWS)
+        """Whether generators write straight to `_dense`, and not to their thread's buffer."""
         self._dense = np.empty((width, len(rows)), np.float32)
-        self._local = threading.local()
+        self._thread = threading.local()
         self._memo = Memo()
 
     @contextmanager
     def lines(self, start: int, count: int) -> Iterator[list[Array]]:
-        """For each view, where to write so many features. Each thread reuses its memory."""
+        """Give, for each view, an array for so many features from number `start` on."""
         dense = self._dense[start : start + count]
         if self._is_direct:
             yield [dense]
             return
-        if len(getattr(self._local, "buffer", ())) <= dense.size:
-            self._local.buffer = np.empty(dense.size + 1, np.float32)
-        parts = np.split(self._local.buffer, count * np.cumsum(self._sizes))
-        yield (
-            buffers := [
-                part.reshape(count, size) for part, size in zip(parts, self._sizes, strict=False)
-            ]
-        )
-        for values, line in zip(
-            buffers[0] if len(buffers) == 1 else np.hstack(buffers), dense, strict=True
-        ):
+        buffers = self._buffers(count)
+        yield buffers
+        written = buffers[0] if len(buffers) == 1 else np.hstack(buffers)
+        for values, line in zip(written, dense, strict=True):
             self._shuffle().move(values, line)
 
     def of_rows(self, values: Array) -> Array:
-        """For the wanted rows, what is given for all."""
-        return (
-            self._shuffle()(values)
-            if self._reads_all and not self._is_direct
-            else gather(values, self._rows)
-        )
+        """Return, of values for all the timeline's rows, those of the wanted rows."""
+        if self._reads_all and not self._is_direct:
+            return self._shuffle()(values)
+        return gather(values, self._rows)
 
     def dense(self) -> Array:
-        return (
-            self._dense.take(self._source, axis=1)
-            if self._is_direct and not self._in_order
-            else self._dense
-        )
+        """Return the features × rows, in the wanted order, once all are written."""
+        if self._is_direct and not self._in_order:
+            return self._dense.take(self._places, axis=1)
+        return self._dense
+
+    def _buffers(self, count: int) -> list[Array]:
+        """Return an array of `count` lines for each view. Each thread reuses its memory."""
+        size = count * len(self._rows)
+        memory = getattr(self._thread, "memory", None)
+        if memory is None or len(memory) < size:
+            memory = np.empty(size, np.float32)
+            self._thread.memory = memory
+        buffers = []
+        start = 0
+        for read_count in self._read_counts:
+            end = start + count * read_count
+            buffers.append(memory[start:end].reshape(count, read_count))
+            start = end
+        return buffers
 
     def _shuffle(self) -> Shuffle:
-        return self._memo("shuffle", lambda: Shuffle(self._source, len(self._source)))
+        return self._memo("shuffle", lambda: Shuffle(self._places, len(self._places)))
+
+
+def _places_among_reads(views: list[View], rows: Array) -> Array:
+    reads = np.concatenate([view.rows for view in views])
+    place_of_row = np.empty(len(views[0].log), np.int32)
+    place_of_row[reads] = np.arange(len(rows), dtype=np.int32)
+    return gather(place_of_row, rows)

@@ -2,32 +2,45 @@
 
 from collections.abc import Iterator, Sequence
 from functools import partial
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal, override
 
 import numpy as np
 from pydantic import BeforeValidator, Field
-from threadpoolctl import threadpool_limits
 
-from playhead.base.arrays import Array, Arrays, fast_kernel, gather, rows_where
+from playhead.base.arrays import Array, Arrays, gather, rows_where
 from playhead.base.errors import InputError
-from playhead.base.prefetch import prefetch_key
 from playhead.base.settings import as_list
 from playhead.data.ids import Ids
+from playhead.data.log import Log
 from playhead.data.settings import Data, Need
 from playhead.features.context import FeatureContext, View
+from playhead.features.embeddings.vectors import (
+    Vectors,
+    cluster_centres,
+    fill_affinities,
+    fill_recent_affinities,
+    fill_sums_of_items,
+    nearest_centres,
+    standardise,
+    unit,
+)
 from playhead.features.generator import Generator, Part
 from playhead.history.clocks import Clock
 
 Output = Literal["coordinates", "cluster", "centre", "distance", "affinity", "lately"]
 Outputs = Annotated[tuple[Output, ...], BeforeValidator(as_list)]
 
+SEARCH_COST = 20
+"""A binary search for one code costs about as much as so many entries of a table of all codes."""
+
 
 class Embedding(Generator):
-    """Vectors of length 1 for the snapshot's users and items, centred, and turned so that early axes vary most.
+    """Vectors of length 1 for the snapshot's users and items, centred, and turned so that early
+    axes vary most.
 
-    A user whom the snapshot lacks is placed at the mean vector of the items played so far. An item that it lacks,
-    or that a single user played, has no affinity. `<name>.cluster` is a key, under which the users whom the snapshot
-    lacks form one more cluster.
+    A user whom the snapshot lacks is placed at the mean vector of the items played so far. An item
+    that it lacks, or that a single user played, has no affinity. `<name>.cluster` is a key, under
+    which the users whom the snapshot lacks form one more cluster.
     """
 
     by: str | None = None
@@ -37,8 +50,9 @@ class Embedding(Generator):
     dimensions: int = Field(32, ge=1, le=1024)
     clusters: int = Field(20, ge=1, le=10_000)
     outputs: Outputs = ("coordinates", "cluster", "centre", "distance", "affinity", "lately")
-    """`centre` is the mean vector of the user's cluster, and `distance` the user's from it. `affinity` is the cosine
-    of user and item. `lately` is the item's cosine to what the user has lately liked, and to what they have not."""
+    """`centre` is the mean vector of the user's cluster, and `distance` the user's from it.
+    `affinity` is the cosine of user and item. `lately` is the item's cosine to what the user has
+    lately liked, and to what they have not."""
     axes: int | None = Field(None, ge=1)
     """How many leading axes of the coordinates and the centre become features. All by default."""
     half_life: float = Field(20, gt=0)
@@ -48,249 +62,202 @@ class Embedding(Generator):
     example: ClassVar[dict[str, object]] = {"dimensions": 4, "clusters": 2}
 
     def embed(self, matrix: Any, seed: int) -> tuple[Array, Array]:
-        """User and item vectors, of up to `dimensions`, from a sparse users × items matrix of play counts."""
+        """Return the users' vectors and the items', with up to `dimensions` axes.
+
+        Args:
+            matrix: A sparse users × items matrix of play counts.
+            seed: The seed for anything random.
+        """
         raise NotImplementedError
 
+    @override
     def load(self) -> None:
         import sklearn.cluster  # noqa: F401
 
+    @override
     def check(self, data: Data, clock: Clock) -> None:
         if not (self.by or data.item):
             raise InputError("needs items. Name their column in data.item, or in `by`.")
 
+    @override
     def needs(self, data: Data) -> Iterator[Need]:
-        yield Need(self._column(data), "id", "by")
+        yield Need(self._item_column(data), "id", "by")
 
+    @override
     def provides(self) -> Iterator[Need]:
         yield Need(f"{self.label}.cluster", "id")
 
-    def _column(self, data: Data) -> str:
-        return str(self.by or data.item)
-
+    @override
     def fit(self, context: FeatureContext) -> Arrays:
-        from scipy.sparse import csr_matrix
-
         log = context.log
         rows = rows_where(context.snapshot)
-        labels = log.target[rows]
-        threshold = np.nanmean(labels, dtype=float) if np.isfinite(labels).any() else 0.5
-        threshold = 0.5 if log.is_classification else threshold
-        rows = rows[labels > threshold] if self.plays == "liked" else rows
-        users = log.users
-        items = log.ids(self._column(log.data))
-        plays = np.ones(len(rows), np.float32), (users.codes[rows], items.codes[rows])
-        matrix = csr_matrix(plays, shape=(users.size, items.size))
-        item_codes = np.flatnonzero(matrix.getnnz(axis=0)[1:] > 1) + 1
+        threshold = _liking_threshold(log, rows)
+        if self.plays == "liked":
+            rows = rows[log.target[rows] > threshold]
+
+        matrix = _play_counts(log.users, log.ids(self._item_column(log.data)), rows)
+        is_shared = matrix.getnnz(axis=0) > 1
+        is_shared[0] = False  # code 0 is the blank
+        item_codes = np.flatnonzero(is_shared)
         matrix = matrix[:, item_codes]
         user_codes = np.flatnonzero(matrix.getnnz(axis=1))
         matrix = matrix[user_codes]
-        user_vectors, item_vectors = (
-            np.zeros((size, self.dimensions), np.float32) for size in matrix.shape
-        )
-        if min(matrix.shape) > 1:
-            found = self.embed(matrix, context.plan.seed)
-            width = found[0].shape[1]
-            user_vectors[:, :width], item_vectors[:, :width] = _standardise(
-                *found, matrix.getnnz(axis=0)
-            )
-        centres = _cluster(user_vectors, self.clusters, context.plan.seed)
+
+        vectors = self._standard_vectors(matrix, context.plan.seed)
+        centres = cluster_centres(vectors.users, self.clusters, context.plan.seed)
         return {
-            "users": user_codes, "user_vectors": user_vectors, "items": item_codes, "item_vectors": item_vectors,
-            "centres": centres, "clusters": _nearest(user_vectors, centres), "threshold": np.array(threshold),
-        }  # fmt: skip
+            "users": user_codes,
+            "user_vectors": vectors.users,
+            "items": item_codes,
+            "item_vectors": vectors.items,
+            "centres": centres,
+            "clusters": nearest_centres(vectors.users, centres),
+            "threshold": np.array(threshold),
+        }
 
-    def _places(self, context: FeatureContext, side: str) -> Array:
-        """Each row's place among the fitted `users` or `items`, or -1."""
-
-        def find() -> Array:
-            data = context.log.data
-            codes = context.fitted(self)[side]
-            ids = context.ids(data.user_column if side == "users" else self._column(data))
-            if 0 < 20 * len(ids.codes) < len(codes):
-                places = np.searchsorted(codes, ids.codes.astype(codes.dtype)).clip(
-                    max=len(codes) - 1
-                )
-                return np.where(codes[places] == ids.codes, places, -1).astype(np.int32)
-            places = np.full(ids.size, -1, np.int32)
-            places[codes] = np.arange(len(codes))
-            return gather(places, ids.codes)
-
-        return context.memo((side, self.label), find)
-
+    @override
     def key(self, context: FeatureContext, name: str) -> Ids:
+        # The added entry is the one that the place -1, of a user whom the snapshot lacks, picks.
         clusters = np.append(context.fitted(self)["clusters"], self.clusters).astype(np.int32)
         return Ids(gather(clusters, self._places(context, "users")), self.clusters + 1)
 
+    @override
     def parts(self, context: FeatureContext) -> Iterator[Part]:
-        axes = range(min(self.axes or self.dimensions, self.dimensions))
-        names = {"coordinates": list(map(str, axes)), "centre": [f"centre_{axis}" for axis in axes]}
+        user = context.log.data.user
         if outputs := [output for output in self.outputs if output != "lately"]:
-            own = [
-                f"{self.label}.{name}" for output in outputs for name in names.get(output, [output])
-            ]
-            yield Part(own, partial(self._describe, outputs, len(axes)), context.log.data.user)
+            names = [f"{self.label}.{name}" for output in outputs for name in self._names(output)]
+            yield Part(names, partial(self._fill_position, outputs), user)
         if "lately" in self.outputs:
-            yield Part(
-                [f"{self.label}.liked_lately", f"{self.label}.disliked_lately"],
-                self._lately,
-                context.log.data.user,
-            )
+            names = [f"{self.label}.liked_lately", f"{self.label}.disliked_lately"]
+            yield Part(names, self._fill_lately, user)
 
-    def _describe(
-        self, outputs: Sequence[Output], axes: int, view: View, ids: Ids, out: Array
-    ) -> None:
+    @property
+    def _axis_count(self) -> int:
+        return min(self.axes or self.dimensions, self.dimensions)
+
+    def _names(self, output: Output) -> list[str]:
+        if output == "coordinates":
+            return [str(axis) for axis in range(self._axis_count)]
+        if output == "centre":
+            return [f"centre_{axis}" for axis in range(self._axis_count)]
+        return [output]
+
+    def _item_column(self, data: Data) -> str:
+        return str(self.by or data.item)
+
+    def _standard_vectors(self, matrix: Any, seed: int) -> Vectors:
+        """Return vectors of all `dimensions`. The axes that a small matrix cannot fill are 0."""
+        user_count, item_count = matrix.shape
+        users = np.zeros((user_count, self.dimensions), np.float32)
+        items = np.zeros((item_count, self.dimensions), np.float32)
+        if min(user_count, item_count) > 1:
+            found = standardise(*self.embed(matrix, seed), popularity=matrix.getnnz(axis=0))
+            width = found.users.shape[1]
+            users[:, :width] = found.users
+            items[:, :width] = found.items
+        return Vectors(users, items)
+
+    def _places(self, context: FeatureContext, side: Literal["users", "items"]) -> Array:
+        """Return each row's place among the fitted users or items, or -1."""
+        data = context.log.data
+        column = data.user_column if side == "users" else self._item_column(data)
+        return context.memo(
+            (side, self.label), lambda: _find_codes(context.fitted(self)[side], context.ids(column))
+        )
+
+    def _fill_position(self, outputs: Sequence[Output], view: View, ids: Ids, out: Array) -> None:
+        """Write the features that follow from where the user is."""
         fitted = view.context.fitted(self)
         items = view.own(self._places(view.context, "items"))
         vectors, users = self._user_vectors(view, ids)
-        clusters = _nearest(vectors, fitted["centres"])
+        clusters = nearest_centres(vectors, fitted["centres"])
         centres = fitted["centres"][clusters]
-        by_user: dict[str, Any] = {
-            "coordinates": vectors[:, :axes].T,
+        lines_by_user: dict[str, Any] = {
+            "coordinates": vectors[:, : self._axis_count].T,
             "cluster": [clusters],
-            "centre": centres[:, :axes].T,
+            "centre": centres[:, : self._axis_count].T,
             "distance": [np.linalg.norm(vectors - centres, axis=1)],
         }
         lines = iter(out)
         for output in outputs:
             if output == "affinity":
-                _affinity(vectors, users, fitted["item_vectors"], items, next(lines))
-            for values in by_user.get(output, ()):
-                next(lines)[:] = gather(np.append(values, np.nan).astype(np.float32), users)
+                fill_affinities(vectors, users, fitted["item_vectors"], items, next(lines))
+                continue
+            for values in lines_by_user[output]:
+                with_blank = np.append(values, np.nan).astype(np.float32)  # for the place -1
+                line = next(lines)
+                line[:] = gather(with_blank, users)
 
     def _user_vectors(self, view: View, ids: Ids) -> tuple[Array, Array]:
-        """Vectors, and each read's place among them: -1 for a user who cannot be placed yet."""
-        fitted = view.context.fitted(self)
-        places = self._places(view.context, "users")
-        steps = view.stream().steps if self.plays == "liked" else view.events
-        steps = steps[gather(places, np.maximum(steps, ~steps)) < 0]
-        items = self._places(view.context, "items")
-        reads = view.own(places)
-        if self.plays == "liked":
-            items = np.where(view.log.target > fitted["threshold"], items, -1)
-        placed = np.empty(((reads < 0).sum(), self.dimensions), np.float32)
-        state = view.state(ids, *[0] * self.dimensions, dtype=np.float32)
-        _running_sums(steps, ids.codes, items, fitted["item_vectors"], state, placed)
-        seen, users = np.unique(reads[reads >= 0], return_inverse=True)
-        new = np.where(placed.any(axis=1), len(seen) + np.arange(len(placed)), -1)
-        reads[reads >= 0] = users
-        reads[reads < 0] = new
-        return np.vstack([fitted["user_vectors"][seen], _unit(placed)]), reads
+        """Return vectors, and each read's place among them, or -1 if its user has none yet.
 
-    def _lately(self, view: View, ids: Ids, out: Array) -> None:
+        The fitted users who are read come first. Then each read of a new user has its own vector.
+        """
+        fitted_places = view.own(self._places(view.context, "users"))
+        is_new = fitted_places < 0
+        sums = self._sums_for_new_users(view, ids, int(is_new.sum()))
+        fitted_users, places_of_fitted = np.unique(fitted_places[~is_new], return_inverse=True)
+        places_of_new = len(fitted_users) + np.arange(len(sums))
+
+        places = np.empty_like(fitted_places)
+        places[~is_new] = places_of_fitted
+        places[is_new] = np.where(sums.any(axis=1), places_of_new, -1)
+        fitted_vectors = view.context.fitted(self)["user_vectors"][fitted_users]
+        return np.vstack([fitted_vectors, unit(sums)]), places
+
+    def _sums_for_new_users(self, view: View, ids: Ids, read_count: int) -> Array:
+        """Return, for each read of a user whom the snapshot lacks, the sum of the items played."""
+        fitted = view.context.fitted(self)
+        items = self._places(view.context, "items")
+        if self.plays == "liked":
+            steps = view.stream().steps
+            items = np.where(view.log.target > fitted["threshold"], items, -1)
+        else:
+            steps = view.events
+        rows = np.maximum(steps, ~steps)
+        is_new = gather(self._places(view.context, "users"), rows) < 0
+        zeros = [0] * self.dimensions
+        state = view.state(ids, *zeros, dtype=np.float32, name="sums of items")
+        sums = np.empty((read_count, self.dimensions), np.float32)
+        fill_sums_of_items(steps[is_new], ids.codes, items, fitted["item_vectors"], state, sums)
+        return sums
+
+    def _fill_lately(self, view: View, ids: Ids, out: Array) -> None:
         fitted = view.context.fitted(self)
         labels = view.stream()
-        keep = np.float32(0.5 ** (1 / self.half_life))
-        state = view.state(ids, *[0] * (2 * self.dimensions), dtype=np.float32)
         items = self._places(view.context, "items")
-        liked = labels.values > fitted["threshold"]
-        _lately(labels.steps, ids.codes, items, liked, fitted["item_vectors"], keep, state, out)
-
-
-def _unit(vectors: Array) -> Array:
-    return vectors / np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-12)
-
-
-def _standardise(users: Array, items: Array, popularity: Array) -> tuple[Array, Array]:
-    """Without centring, every vector would point at what is popular."""
-    users = _unit(users)
-    items = _unit(items)
-    users = _unit(users - users.mean(axis=0))
-    items = _unit(items - np.average(items, axis=0, weights=popularity))
-    axes = np.linalg.eigh(users.T.astype(float) @ users)[1][:, ::-1].astype(np.float32)
-    return users @ axes, items @ axes
-
-
-def _cluster(vectors: Array, count: int, seed: int) -> Array:
-    from sklearn.cluster import KMeans
-
-    sample = vectors[
-        np.random.default_rng(seed).permutation(len(vectors))[: max(20_000, 20 * count)]
-    ]
-    if (distinct := len(np.unique(sample.round(3), axis=0))) < 2:
-        return np.zeros((1, vectors.shape[1]), np.float32)
-    with threadpool_limits(1, "openmp"):
-        return (
-            KMeans(min(count, distinct), n_init=3, max_iter=50, random_state=seed)
-            .fit(sample)
-            .cluster_centers_
+        is_liked = labels.values > fitted["threshold"]
+        item_vectors = fitted["item_vectors"]
+        kept_per_row = np.float32(0.5 ** (1 / self.half_life))
+        zeros = [0] * (2 * self.dimensions)
+        state = view.state(ids, *zeros, dtype=np.float32, name="tastes")
+        fill_recent_affinities(
+            labels.steps, ids.codes, items, is_liked, item_vectors, kept_per_row, state, out
         )
 
 
-@fast_kernel
-def _dot(a: Array, b: Array) -> np.float32:
-    total = np.float32(0)
-    for d in range(len(a)):
-        total += a[d] * b[d]
-    return total
+def _liking_threshold(log: Log, rows: Array) -> float:
+    """Return the label above which an item counts as liked."""
+    labels = log.target[rows]
+    if log.is_classification or not np.isfinite(labels).any():
+        return 0.5
+    return np.nanmean(labels, dtype=float)
 
 
-@fast_kernel
-def _nearest(vectors: Array, centres: Array) -> Array:
-    # Not a matrix product, whose rounding would depend on the other rows.
-    clusters = np.zeros(len(vectors), np.int32)
-    halves = (centres * centres).sum(axis=1) / 2
-    for i in range(len(vectors)):
-        best = -np.inf
-        for c in range(len(centres)):
-            closeness = _dot(vectors[i], centres[c]) - halves[c]
-            if closeness > best:
-                best = closeness
-                clusters[i] = c
-    return clusters
+def _play_counts(users: Ids, items: Ids, rows: Array) -> Any:
+    """Return a sparse users × items matrix, which counts these rows."""
+    from scipy.sparse import csr_matrix
+
+    cells = (users.codes[rows], items.codes[rows])
+    return csr_matrix((np.ones(len(rows), np.float32), cells), shape=(users.size, items.size))
 
 
-@fast_kernel
-def _affinity(
-    user_vectors: Array, users: Array, item_vectors: Array, items: Array, out: Array
-) -> None:
-    for i in range(len(out)):
-        out[i] = (
-            _dot(user_vectors[users[i]], item_vectors[items[i]])
-            if min(users[i], items[i]) >= 0
-            else np.nan
-        )
-
-
-@fast_kernel
-def _running_sums(
-    steps: Array, users: Array, items: Array, vectors: Array, state: Array, out: Array
-) -> None:
-    i = 0
-    for step in steps:
-        if step < 0:
-            out[i] = state[users[~step]]
-            i += 1
-        elif items[step] >= 0:
-            for d in range(vectors.shape[1]):
-                state[users[step], d] += vectors[items[step], d]
-
-
-@fast_kernel
-def _lately(
-    steps: Array,
-    users: Array,
-    items: Array,
-    liked: Array,
-    vectors: Array,
-    keep: np.float32,
-    state: Array,
-    out: Array,
-) -> None:
-    i = 0
-    width = vectors.shape[1]
-    for j, step in enumerate(steps):
-        prefetch_key(vectors, items, steps, j)
-        row = max(step, ~step)
-        if step < 0:
-            for side in range(2):
-                taste = state[users[row], side * width : (side + 1) * width]
-                size = np.sqrt(_dot(taste, taste))
-                out[side, i] = (
-                    _dot(taste, vectors[items[row]]) / size if items[row] >= 0 and size else np.nan
-                )
-            i += 1
-        elif items[row] >= 0:
-            taste = state[users[row], 0 if liked[row] else width :]
-            vector = vectors[items[row]]
-            for d in range(width):
-                taste[d] = taste[d] * keep + vector[d]
+def _find_codes(sorted_codes: Array, ids: Ids) -> Array:
+    """Return each row's place among the sorted codes, or -1."""
+    if 0 < SEARCH_COST * len(ids.codes) < len(sorted_codes):
+        places = np.searchsorted(sorted_codes, ids.codes.astype(sorted_codes.dtype))
+        places = places.clip(max=len(sorted_codes) - 1)
+        return np.where(sorted_codes[places] == ids.codes, places, -1).astype(np.int32)
+    place_of_code = np.full(ids.size, -1, np.int32)
+    place_of_code[sorted_codes] = np.arange(len(sorted_codes))
+    return gather(place_of_code, ids.codes)

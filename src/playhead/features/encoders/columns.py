@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from functools import partial
-from typing import Annotated, ClassVar, Literal
+from typing import Annotated, ClassVar, Literal, get_args, override
 
 import numpy as np
 from pydantic import BeforeValidator, Field
@@ -16,86 +16,101 @@ from playhead.features.context import FeatureContext, View
 from playhead.features.generator import GENERATORS, Generator, Part, feature_name, require_time
 from playhead.history.clocks import Clock
 
-DAY = 86400
+HOUR = 3600
+DAY = 24 * HOUR
+FIRST_WEEKDAY = 3
+"""1 January 1970 was a Thursday."""
+DATE_OFFSET = 110_000
+"""Days that are added to a date, since a code cannot be negative, and a time can be 292 years
+before 1970."""
+
+Unit = Literal["hour", "weekday", "month", "date"]
 
 
 class _OfOwnRow(Generator):
+    """A generator whose features need no other row."""
+
     splits_by_key: ClassVar[bool] = True
 
+    @override
     def minds_ties(self, log: Log) -> bool:
         return False
 
 
 @GENERATORS.register
 class Columns(_OfOwnRow):
-    """Columns as they are. A date gives its seconds, and a text its place among the training file's sorted values."""
+    """Columns as they are. A date gives its seconds, and a text its place among the training file's
+    sorted values.
+    """
 
     kind: str = "columns"
     names: Names = Field(min_length=1)
 
     example: ClassVar[dict[str, object]] = {"names": ["duration", "genre"]}
 
+    @override
     def needs(self, data: Data) -> Iterator[Need]:
         return (Need(name, "plain", f"names[{i}]") for i, name in enumerate(self.names))
 
+    @override
     def parts(self, context: FeatureContext) -> Iterator[Part]:
         return (Part([name], partial(self._fill, name)) for name in self.names)
 
     def _fill(self, name: str, view: View, _: Ids, out: Array) -> None:
-        out[0] = values = view.log.column(name, "plain").at(view.rows)
-        if view.log.facts.role(name, "plain") == "id":
-            out[0, (values == 0) | (values >= view.log.vocabularies[name].known)] = np.nan
+        log = view.log
+        values = log.column(name, "plain").at(view.rows)
+        out[0] = values
+        if log.facts.role(name, "plain") == "id":
+            is_blank = values == 0
+            is_new = values >= log.vocabularies[name].known
+            out[0, is_blank | is_new] = np.nan
 
 
 @GENERATORS.register
 class Calendar(_OfOwnRow):
-    """Parts of the time, in UTC: `hour`, `weekday` (Monday is 0), `month` and `date` (days since 1970).
+    """Parts of the time, in UTC: `hour`, `weekday` (Monday is 0), `month` and `date` (days since
+    1970).
 
     Each is also a key, such as `calendar.date`.
     """
 
     kind: str = "calendar"
-    units: Annotated[
-        tuple[Literal["hour", "weekday", "month", "date"], ...], BeforeValidator(as_list)
-    ] = (
-        "hour",
-        "weekday",
-    )
+    units: Annotated[tuple[Unit, ...], BeforeValidator(as_list)] = ("hour", "weekday")
 
+    @override
     def check(self, data: Data, clock: Clock) -> None:
         require_time(data)
 
+    @override
     def provides(self) -> Iterator[Need]:
-        return (Need(f"{self.label}.{unit}", "id") for unit in ("hour", "weekday", "month", "date"))
+        return (Need(f"{self.label}.{unit}", "id") for unit in get_args(Unit))
 
+    @override
     def parts(self, context: FeatureContext) -> Iterator[Part]:
         return (Part([f"{self.label}.{unit}"], partial(self._fill, unit)) for unit in self.units)
 
     def _fill(self, unit: str, view: View, _: Ids, out: Array) -> None:
         out[0] = _calendar(unit, view.own(view.context.seconds))
 
+    @override
     def key(self, context: FeatureContext, name: str) -> Ids:
         unit = name.rpartition(".")[2]
-        offset = 110_000 if unit == "date" else 0  # a time can be 292 years before 1970
+        offset = DATE_OFFSET if unit == "date" else 0
         codes = _calendar(unit, context.seconds).astype(np.int32) + np.int32(offset)
         return Ids(codes, int(codes.max(initial=0)) + 1)
 
 
 def _calendar(unit: str, seconds: Array) -> Array:
     days = np.floor(seconds / DAY)
+    if unit == "hour":
+        return (seconds - days * DAY) / HOUR
+    if unit == "weekday":
+        return (days + FIRST_WEEKDAY) % 7
     if unit == "month":
-        return (
-            days.astype(np.int64).astype("datetime64[D]").astype("datetime64[M]").astype(np.int64)
-            % 12
-            + 1
-        )
-    return (
-        (seconds - days * DAY) / 3600
-        if unit == "hour"
-        else (days + 3) % 7
-        if unit == "weekday"
-        else days
-    )
+        dates = days.astype(np.int64).astype("datetime64[D]")
+        months_since_1970 = dates.astype("datetime64[M]").astype(np.int64)
+        return months_since_1970 % 12 + 1
+    return days
 
 
 @GENERATORS.register
@@ -107,18 +122,20 @@ class Age(_OfOwnRow):
 
     example: ClassVar[dict[str, object]] = {"names": ["released"]}
 
+    @override
     def check(self, data: Data, clock: Clock) -> None:
         require_time(data)
 
+    @override
     def needs(self, data: Data) -> Iterator[Need]:
         return (Need(name, "date", f"names[{i}]") for i, name in enumerate(self.names))
 
+    @override
     def parts(self, context: FeatureContext) -> Iterator[Part]:
-        return (
-            Part([feature_name("age", (name,))], partial(self._fill, name)) for name in self.names
-        )
+        for name in self.names:
+            yield Part([feature_name("age", (name,))], partial(self._fill, name))
 
     def _fill(self, name: str, view: View, _: Ids, out: Array) -> None:
-        out[0] = (
-            view.own(view.context.seconds) - view.log.column(name, "date").at(view.rows)
-        ) / DAY
+        now = view.own(view.context.seconds)
+        then = view.log.column(name, "date").at(view.rows)
+        out[0] = (now - then) / DAY

@@ -1,15 +1,19 @@
-"""Sparse, label-free encodings of a row's own columns, fitted once on the training file. Blanks are left out."""
+"""Sparse, label-free encodings of a row's own columns, fitted once on the training file.
+
+Blanks are left out.
+"""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from typing import Annotated, Any, ClassVar, Self
+from dataclasses import dataclass
+from typing import Annotated, Any, ClassVar, Self, override
 
 import numpy as np
 from pydantic import Field, model_validator
 
 from playhead.base.arrays import Array, Arrays
 from playhead.base.settings import Names, wrong
-from playhead.data.ids import Ids
+from playhead.data.ids import Ids, Vocabulary
 from playhead.data.log import Column
 from playhead.data.settings import Data, Need
 from playhead.features.context import FeatureContext
@@ -19,15 +23,30 @@ from playhead.features.state import Key
 from playhead.features.table import Block
 
 
-def _at_own_size(columns: Sequence[Column], rows: Array) -> tuple[list[Array], Array, str]:
-    """The columns' values, a block's index, and its table: the side table if they all come from one."""
-    first = columns[0]
-    table = ""
-    if first.link is not None and all(column.table == first.table for column in columns):
-        if len(first.values) <= len(rows):
-            return [column.values for column in columns], first.link[rows], first.table
-        table = first.table
-    return [column.at(rows) for column in columns], np.arange(len(rows), dtype=np.int32), table
+@dataclass(frozen=True)
+class _Source:
+    """Columns to encode. They stay the size of their side table, where that is smaller."""
+
+    columns: list[Array]
+    index: Array
+    """Each row's place in the columns."""
+    table: str
+    """The side table, if all the columns come from one."""
+
+    @classmethod
+    def of(cls, columns: Sequence[Column], rows: Array) -> Self:
+        first = columns[0]
+        table = ""
+        if first.link is not None and all(column.table == first.table for column in columns):
+            table = first.table
+            if len(first.values) <= len(rows):
+                return cls([column.values for column in columns], first.link[rows], table)
+        index = np.arange(len(rows), dtype=np.int32)
+        return cls([column.at(rows) for column in columns], index, table)
+
+    def block(self, names: list[str], matrix: Any, key: Key) -> Block:
+        """Return the block of a matrix that has a row for each place in the columns."""
+        return Block(names, matrix, self.index, self.table, key)
 
 
 def _sparse(*given: Any, shape: tuple[int, int] | None = None) -> Any:
@@ -37,7 +56,7 @@ def _sparse(*given: Any, shape: tuple[int, int] | None = None) -> Any:
 
 
 def _one_hot(places: Array, width: int) -> Any:
-    """A 1 at each place, and an empty row for -1."""
+    """Return a matrix with a 1 at each row's place, and an empty row for -1."""
     found = np.flatnonzero(places >= 0)
     return _sparse((np.ones(len(found)), (found, places[found])), shape=(len(places), width))
 
@@ -50,49 +69,55 @@ class OneHot(Keyed):
 
     example: ClassVar[dict[str, object]] = {"keys": ["genre", ["genre", "flow"]]}
 
+    @override
     def fit(self, context: FeatureContext) -> Arrays:
         fitted = {}
         for i, key in enumerate(self.all_keys()):
-            table = distinct_keys([context.ids(name) for name in key])[0]
+            distinct, _ = distinct_keys([context.ids(name) for name in key])
+            # Code 0 is a column's blank. In a key that a generator provides, it is like any other.
             is_column = [name in context.log.vocabularies for name in key]
-            fitted[f"keys{i}"] = table[:, (table[is_column] > 0).all(axis=0)]
+            has_no_blank = (distinct[is_column] > 0).all(axis=0)
+            fitted[f"keys{i}"] = distinct[:, has_no_blank]
         return fitted
 
+    @override
     def blocks(self, context: FeatureContext, rows: Array) -> Iterator[Block]:
-        log = context.log
         for i, key in enumerate(self.all_keys()):
-            table = context.fitted(self)[f"keys{i}"]
-            columns = [
-                log.column(n, "id") if n in log.vocabularies else Column(context.ids(n).codes)
-                for n in key
-            ]
-            values, index, home = _at_own_size(columns, rows)
-            places = find_keys(
-                table, [Ids(codes, int(codes.max(initial=0)) + 1) for codes in values]
-            )
-            yield Block(
-                self._names(context, key, table), _one_hot(places, table.shape[1]), index, home, key
-            )
+            distinct = context.fitted(self)[f"keys{i}"]
+            source = _Source.of([_id_column(context, name) for name in key], rows)
+            columns = [Ids(codes, int(codes.max(initial=0)) + 1) for codes in source.columns]
+            matrix = _one_hot(find_keys(distinct, columns), distinct.shape[1])
+            yield source.block(self._names(context, key, distinct), matrix, key)
 
-    def _names(self, context: FeatureContext, key: Key, table: Array) -> list[str]:
-        lines = []
-        for name, codes in zip(key, table, strict=True):
+    def _names(self, context: FeatureContext, key: Key, distinct: Array) -> list[str]:
+        terms_by_column = []
+        for name, codes in zip(key, distinct, strict=True):
             vocabulary = context.log.vocabularies.get(name)
-            lines.append(
-                [f"{name}={label}" for label in (vocabulary.names(codes) if vocabulary else codes)]
-            )
-        return [feature_name(self.kind, parts) for parts in zip(*lines, strict=True)]
+            labels = vocabulary.names(codes) if vocabulary else codes
+            terms_by_column.append([f"{name}={label}" for label in labels])
+        return [feature_name(self.kind, terms) for terms in zip(*terms_by_column, strict=True)]
+
+
+def _id_column(context: FeatureContext, name: str) -> Column:
+    """Return the codes of a column, or of a key that a generator provides."""
+    if name in context.log.vocabularies:
+        return context.log.column(name, "id")
+    return Column(context.ids(name).codes)
 
 
 class _OfNumbers(Generator):
+    """An encoding of each of some columns of numbers."""
+
     names: Names = Field(min_length=1)
 
     example: ClassVar[dict[str, object]] = {"names": ["duration"]}
 
+    @override
     def needs(self, data: Data) -> Iterator[Need]:
         return (Need(name, "number", f"names[{i}]") for i, name in enumerate(self.names))
 
-    def _filled(self, context: FeatureContext) -> Iterator[Array]:
+    def _sorted_values(self, context: FeatureContext) -> Iterator[Array]:
+        """Yield each column's values without its blanks, or a single 0 if all are blank."""
         for name in self.names:
             values = context.log.numbers(name)
             values = values[~np.isnan(values)]
@@ -101,33 +126,32 @@ class _OfNumbers(Generator):
 
 @GENERATORS.register
 class Scale(_OfNumbers):
-    """(x − low) / (high − low), where `range` is [low, high]: by default each column's least and greatest value."""
+    """(x − low) / (high − low), where `range` is [low, high]: by default each column's least and
+    greatest value.
+    """
 
     kind: str = "scale"
     range: tuple[float, float] | None = None
 
+    @override
     def fit(self, context: FeatureContext) -> Arrays:
-        return {
-            "ranges": np.array(
-                [self.range or (values[0], values[-1]) for values in self._filled(context)], float
-            )
-        }
+        ranges = [self.range or (values[0], values[-1]) for values in self._sorted_values(context)]
+        return {"ranges": np.array(ranges, float)}
 
+    @override
     def blocks(self, context: FeatureContext, rows: Array) -> Iterator[Block]:
         for name, (low, high) in zip(self.names, context.fitted(self)["ranges"], strict=True):
-            (values,), index, home = _at_own_size([context.log.column(name, "number")], rows)
-            yield Block(
-                [f"scale({name})"],
-                _sparse((values[:, None] - low) / (high - low or 1)),
-                index,
-                home,
-                (name,),
-            )
+            source = _Source.of([context.log.column(name, "number")], rows)
+            (values,) = source.columns
+            width = (high - low) or 1
+            matrix = _sparse((values[:, None] - low) / width)
+            yield source.block([f"scale({name})"], matrix, (name,))
 
 
 @GENERATORS.register
 class Buckets(_OfNumbers):
-    """A 0/1 column for each bucket of a number: cut at `edges`, or else into `n` parts with equally many rows.
+    """A 0/1 column for each bucket of a number: cut at `edges`, or else into `n` parts with
+    equally many rows.
 
     The bucket is also a key, such as `buckets.age`.
     """
@@ -138,43 +162,55 @@ class Buckets(_OfNumbers):
     columns: bool = True
     """With false, it gives the keys alone."""
 
+    @override
     def provides(self) -> Iterator[Need]:
         return (Need(f"{self.label}.{name}", "id") for name in self.names)
 
+    @override
     def fit(self, context: FeatureContext) -> Arrays:
-        quantiles = (
-            values[np.arange(1, self.n) * len(values) // self.n] for values in self._filled(context)
-        )
-        return {f"edges{i}": np.unique(self.edges or edges) for i, edges in enumerate(quantiles)}
+        fitted = {}
+        for i, values in enumerate(self._sorted_values(context)):
+            quantiles = values[np.arange(1, self.n) * len(values) // self.n]
+            fitted[f"edges{i}"] = np.unique(self.edges or quantiles)
+        return fitted
 
-    def _buckets(self, context: FeatureContext, name: str, values: Array) -> tuple[Array, Array]:
-        edges = context.fitted(self)[f"edges{self.names.index(name)}"]
-        return np.where(np.isnan(values), -1, np.searchsorted(edges, values, side="right")).astype(
-            np.int32
-        ), edges
-
+    @override
     def key(self, context: FeatureContext, name: str) -> Ids:
-        name = name.removeprefix(f"{self.label}.")
-        buckets, edges = self._buckets(context, name, context.log.numbers(name))
-        return Ids(buckets + 1, len(edges) + 2)
+        column = name.removeprefix(f"{self.label}.")
+        edges = self._fitted_edges(context, column)
+        codes = _buckets(context.log.numbers(column), edges) + 1  # a blank gets code 0
+        return Ids(codes, len(edges) + 2)
 
+    @override
     def blocks(self, context: FeatureContext, rows: Array) -> Iterator[Block]:
-        for name in self.names if self.columns else ():
-            (values,), index, home = _at_own_size([context.log.column(name, "number")], rows)
-            buckets, edges = self._buckets(context, name, values)
-            names = [
-                f"bucket({name} below {edges[0]:g})",
-                *(f"bucket({name}>={edge:g})" for edge in edges),
-            ]
-            yield Block(names, _one_hot(buckets, len(names)), index, home, (name,))
+        if not self.columns:
+            return
+        for name in self.names:
+            source = _Source.of([context.log.column(name, "number")], rows)
+            (values,) = source.columns
+            edges = self._fitted_edges(context, name)
+            names = [f"bucket({name} below {edges[0]:g})"]
+            names += [f"bucket({name}>={edge:g})" for edge in edges]
+            yield source.block(names, _one_hot(_buckets(values, edges), len(names)), (name,))
+
+    def _fitted_edges(self, context: FeatureContext, column: str) -> Array:
+        return context.fitted(self)[f"edges{self.names.index(column)}"]
+
+
+def _buckets(values: Array, edges: Array) -> Array:
+    """Return how many edges each value has reached, or -1 for a blank."""
+    buckets = np.searchsorted(edges, values, side="right").astype(np.int32)
+    buckets[np.isnan(values)] = -1
+    return buckets
 
 
 @GENERATORS.register
 class Tags(Generator):
-    """A set: the `ticked` columns that hold 1, or the tags in a `column` of lists such as `a|b` or `['a', 'b']`.
+    """A set: the `ticked` columns that hold 1, or the tags in a `column` of lists such as `a|b` or
+    `['a', 'b']`.
 
-    Each of a row's n members weighs (n + offset) ** -power. A column of lists keeps its `most` frequent tags. If
-    none of its values has a comma, a semicolon or a bar, spaces separate them.
+    Each of a row's n members weighs (n + offset) ** -power. A column of lists keeps its `most`
+    frequent tags. If none of its values has a comma, a semicolon or a bar, spaces separate them.
     """
 
     kind: str = "tags"
@@ -192,46 +228,58 @@ class Tags(Generator):
             raise wrong("column", "give either `column` or `ticked`.")
         return self
 
+    @override
     def needs(self, data: Data) -> Iterator[Need]:
         if self.column:
             yield Need(self.column, "id", "column")
-        yield from (Need(name, "number", f"ticked[{i}]") for i, name in enumerate(self.ticked))
+        for i, name in enumerate(self.ticked):
+            yield Need(name, "number", f"ticked[{i}]")
 
+    @override
     def fit(self, context: FeatureContext) -> Arrays:
         if not self.column:
             return {}
         ids = context.log.ids(self.column)
-        counts = Counter[str]()
-        rows = np.bincount(ids.codes, minlength=ids.size)
         vocabulary = context.log.vocabularies[self.column]
         at_spaces = vocabulary.has_tags_at_spaces()
-        for tags, count in zip(vocabulary.tags(np.arange(ids.size), at_spaces), rows, strict=True):
-            counts.update(dict.fromkeys(tags, count))
-        most_frequent = sorted(+counts, key=lambda tag: (-counts[tag], tag))[: self.most]
+        tags_by_code = vocabulary.tags(np.arange(ids.size), at_spaces)
+        rows_by_code = np.bincount(ids.codes, minlength=ids.size)
+        counts = Counter[str]()
+        for tags, row_count in zip(tags_by_code, rows_by_code, strict=True):
+            counts.update(dict.fromkeys(tags, row_count))
+        seen = [tag for tag, count in counts.items() if count > 0]
+        most_frequent = sorted(seen, key=lambda tag: (-counts[tag], tag))[: self.most]
         return {"tags": np.array(sorted(most_frequent), str), "at_spaces": np.array(at_spaces)}
 
+    @override
     def blocks(self, context: FeatureContext, rows: Array) -> Iterator[Block]:
         log = context.log
         if self.column:
-            places = {tag: i for i, tag in enumerate(context.fitted(self)["tags"].tolist())}
-            (codes,), index, home = _at_own_size([log.column(self.column, "id")], rows)
-            distinct, codes = np.unique(codes, return_inverse=True)
-            lists = log.vocabularies[self.column].tags(
-                distinct, bool(context.fitted(self).get("at_spaces", False))
-            )
-            sets = [[places[tag] for tag in tags if tag in places] for tags in lists]
-            starts = np.cumsum([0, *map(len, sets)])
-            members = [place for found in sets for place in found]
-            matrix = _sparse(
-                (np.ones(len(members)), members, starts), shape=(len(sets), len(places))
-            )[codes]
-            names = [f"tags({self.column}={tag})" for tag in places]
+            fitted = context.fitted(self)
+            source = _Source.of([log.column(self.column, "id")], rows)
+            (codes,) = source.columns
+            matrix = _memberships(codes, log.vocabularies[self.column], fitted)
+            names = [f"tags({self.column}={tag})" for tag in fitted["tags"].tolist()]
         else:
-            values, index, home = _at_own_size(
-                [log.column(name, "number") for name in self.ticked], rows
-            )
-            matrix = _sparse(np.array([v == 1 for v in values]).T)
+            source = _Source.of([log.column(name, "number") for name in self.ticked], rows)
+            matrix = _sparse(np.array([values == 1 for values in source.columns]).T)
             names = [f"tags({name})" for name in self.ticked]
-        sizes = np.diff(matrix.indptr)
-        matrix.data *= (np.repeat(sizes, sizes) + float(self.offset)) ** -float(self.power)
-        yield Block(names, matrix, index, home, (self.column or self.label,))
+        set_sizes = np.diff(matrix.indptr)
+        sizes_by_member = np.repeat(set_sizes, set_sizes)
+        matrix.data *= (sizes_by_member + float(self.offset)) ** -float(self.power)
+        yield source.block(names, matrix, (self.column or self.label,))
+
+
+def _memberships(codes: Array, vocabulary: Vocabulary, fitted: Arrays) -> Any:
+    """Return a 0/1 matrix with a row for each code of a list, and a column for each fitted tag."""
+    places = {tag: place for place, tag in enumerate(fitted["tags"].tolist())}
+    at_spaces = bool(fitted.get("at_spaces", False))
+    distinct, index = np.unique(codes, return_inverse=True)  # each list is split only once
+    members: list[int] = []
+    starts = [0]
+    for tags in vocabulary.tags(distinct, at_spaces):
+        members += [places[tag] for tag in tags if tag in places]
+        starts.append(len(members))
+    ones = np.ones(len(members))
+    matrix = _sparse((ones, members, np.array(starts)), shape=(len(distinct), len(places)))
+    return matrix[index]
