@@ -1,3 +1,5 @@
+"""The promises of the rule of history, and controls that show that their checks can fail."""
+
 from typing import ClassVar
 
 import numpy as np
@@ -23,6 +25,9 @@ VARIANTS = {
         {"kind": "slope", "keys": "user", "against": "additive.estimate"},
     ],
     "own columns": [{"kind": "target_mean", "keys": ["item"], "of": "duration"}],
+    "repeats of one key, with and without the user": [
+        {"kind": "repeats", "keys": ["item", ["user", "item"]]}
+    ],
     "triples": [{"kind": "target_mean", "keys": ["user", "genre", "flow"], "order": 3}],
     "liked plays": [
         {"kind": "svd", "plays": "liked", "by": "item", "dimensions": 3, "clusters": 2}
@@ -53,20 +58,21 @@ class Cheat(Statistic):
     example: ClassVar = {"keys": ["user"]}
 
     def advance(self, view, ids, out):
-        labels, rows = np.nan_to_num(view.log.target), view.rows
+        labels = np.nan_to_num(view.log.target)
         if self.how == "whole log":
-            out[0] = (np.bincount(ids.codes, labels) / np.maximum(np.bincount(ids.codes), 1))[
-                ids.codes[rows]
-            ]
+            means = np.bincount(ids.codes, labels) / np.maximum(np.bincount(ids.codes), 1)
+            out[0] = means[ids.codes[view.rows]]
         elif self.how == "prior":
             out[0] = labels.mean()
         elif self.how == "company":
-            out[0] = len(rows)
+            out[0] = len(view.rows)
         else:  # honest, but it forgets between sweeps
-            counts, reads = np.zeros(ids.size), iter(range(len(rows)))
+            counts = np.zeros(ids.size)
+            read = 0
             for step in view.events:
                 if step < 0:
-                    out[0, next(reads)] = counts[ids.codes[~step]]
+                    out[0, read] = counts[ids.codes[~step]]
+                    read += 1
                 else:
                     counts[ids.codes[step]] += 1
 
@@ -92,6 +98,10 @@ def test_a_generator_with_its_own_state_fails_the_warm_check_alone():
     contract.no_leak()
     with pytest.raises(AssertionError, match=r"view\.state"):
         contract.keeps_warm()
+
+
+def trees_of(ensemble):
+    return ensemble.fitted[0]["model"].tobytes()
 
 
 @pytest.mark.parametrize(
@@ -122,29 +132,24 @@ def test_a_validation_label_changes_neither_the_model_nor_its_own_prediction(
     }
     before = playhead.train(config_for(log, features, **settings))
     place = len(before.results.validation) // 2
-    row, changed = before.results.validation["row"][place], log.copy()
+    old = before.results.validation.iloc[place]
+    row = int(old["row"])
+    changed = log.copy()
     changed.loc[row, "label"] = 1 - changed.loc[row, "label"]
     after = playhead.train(config_for(changed, features, **settings))
-    assert after.results.validation["label"][place] != before.results.validation["label"][place]
-    assert (
-        after.results.validation["prediction"][place]
-        == before.results.validation["prediction"][place]
-    )
-    assert (
-        after.validated.fitted[0]["model"].tobytes()
-        == before.validated.fitted[0]["model"].tobytes()
-    )
-    assert after.final.fitted[0]["model"].tobytes() != before.final.fitted[0]["model"].tobytes()
+    new = after.results.validation.iloc[place]
+    assert new["label"] != old["label"]
+    assert new["prediction"] == old["prediction"]
+    assert trees_of(after.validated) == trees_of(before.validated)
+    assert trees_of(after.final) != trees_of(before.final)
 
 
 @pytest.mark.parametrize("clock", ["time", "order", "peel", "folds"])
 def test_the_auto_recipe_scores_one_half_on_coin_flips(clock):
     random = np.random.default_rng(0)
-    frame = (
-        sample_log(8000)
-        .drop(columns="played")
-        .assign(label=random.integers(2, size=8000), user=random.integers(1500, size=8000))
-    )
+    frame = sample_log(8000).drop(columns="played")
+    frame["label"] = random.integers(2, size=8000)
+    frame["user"] = random.integers(1500, size=8000)
     metrics = playhead.train(playhead.init(frame, "label", clock=clock)).metrics
     assert metrics["validation_margin"] < 0.05
     assert abs(metrics["validation"] - 0.5) < 1.5 * metrics["validation_margin"]
@@ -164,10 +169,11 @@ def test_own_or_few_keys_do_not_give_coin_flips_away(keys, clock):
     config = {
         "data": {"train": frame, "user": "user", "time": "time", "target": "label"},
         "features": features,
+        "clock": clock,
+        "validation": "random",
+        "models": [TREES],
     }
-    metrics = playhead.train(
-        config | {"clock": clock, "validation": "random", "models": [TREES]}
-    ).metrics
+    metrics = playhead.train(config).metrics
     assert abs(metrics["validation"] - 0.5) < 0.06
     assert metrics["train"] < 0.65
     assert abs(featurize(frame, features, clock=clock).iloc[:, 0].corr(frame["label"])) < 0.1
@@ -181,14 +187,13 @@ def test_a_prediction_depends_on_neither_company_nor_threads_nor_the_files_order
         *example("one_hot"),
         {"kind": "target_mean", "keys": ["user", "item"]},
     ]
-    settings = {
-        "models": [{"kind": kind, **({"sweeps": 8} if kind == "bayesian_fm" else {})}, TREES],
-        "blend": "rank",
-    }
+    model = {"kind": kind}
+    if kind == "bayesian_fm":
+        model["sweeps"] = 8
+    settings = {"models": [model, TREES], "blend": "rank"}
     run = playhead.train(config_for(log, features, **settings))
     together = run.predict(later)["label"]
     assert run.predict(later[7:8])["label"][7] == pytest.approx(together[7], abs=1e-9)
-    other = playhead.train(
-        config_for(log.sample(frac=1, random_state=0), features, **settings, threads=3)
-    )
+    shuffled = log.sample(frac=1, random_state=0)
+    other = playhead.train(config_for(shuffled, features, **settings, threads=3))
     np.testing.assert_allclose(other.predict(later)["label"], together, atol=1e-9)

@@ -1,6 +1,7 @@
 """Each statistic against a slow, obvious twin, on logs full of ties and blanks."""
 
 import re
+from collections import defaultdict
 
 import numpy as np
 import pandas as pd
@@ -37,40 +38,49 @@ def starts_a_run(frame):
 
 
 CLOCKS = {
-    "time": ({"kind": "time"}, lambda f: f.time.to_numpy()),
+    "time": ({"kind": "time"}, lambda frame: frame.time.to_numpy()),
     "blocks": (
         {"kind": "time", "refresh": "10m"},
-        lambda f: -((f.time.max() - f.time) // 600).to_numpy(),
+        lambda frame: -((frame.time.max() - frame.time) // 600).to_numpy(),
     ),
     "fixed blocks": (
         {"kind": "time", "refresh": "1h", "at": "03:15"},
-        lambda f: np.ceil((f.time - 900) / 3600).to_numpy(),
+        lambda frame: np.ceil((frame.time - 900) / 3600).to_numpy(),
     ),
-    "order": ({"kind": "order"}, lambda f: np.arange(len(f))),
+    "order": ({"kind": "order"}, lambda frame: np.arange(len(frame))),
     "order in blocks": (
         {"kind": "order", "refresh": 7},
-        lambda f: -((len(f) - 1 - np.arange(len(f))) // 7),
+        lambda frame: -(np.arange(len(frame))[::-1] // 7),
     ),
-    "peel": ({"kind": "peel"}, lambda f: -rounds_of(f, True)),
-    "peel where": ({"kind": "peel", "where": {"flow": 1}}, lambda f: -rounds_of(f, f.flow == 1)),
+    "peel": ({"kind": "peel"}, lambda frame: -rounds_of(frame, True)),
+    "peel where": (
+        {"kind": "peel", "where": {"flow": 1}},
+        lambda frame: -rounds_of(frame, frame.flow == 1),
+    ),
     "peel first": (
         {"kind": "peel", "where": {"flow": [1]}, "first": True},
-        lambda f: -rounds_of(f, starts_a_run(f)),
+        lambda frame: -rounds_of(frame, starts_a_run(frame)),
     ),
 }
+"""Each clock's settings, and a twin that gives the rows' ticks."""
 
 
 def twin(frame, key, statistic, ticks=None):
-    """`statistic(row, the visible rows with its key, all visible rows)` for each row."""
-    ticks, keys = (
-        frame.time.to_numpy() if ticks is None else ticks,
-        frame[key].astype(object).fillna("blank").to_numpy(),
-    )
+    """Return `statistic(row, the visible rows with its key, all visible rows)` for each row."""
+    if ticks is None:
+        ticks = frame.time.to_numpy()
+    keys = frame[key].astype(object).fillna("blank").to_numpy()
     lines = []
     for i, row in enumerate(frame.itertuples()):
-        seen = ticks < ticks[i]
-        lines.append(statistic(row, frame[seen & (keys == keys[i]).all(axis=1)], frame[seen]))
+        is_seen = ticks < ticks[i]
+        has_key = (keys == keys[i]).all(axis=1)
+        lines.append(statistic(row, frame[is_seen & has_key], frame[is_seen]))
     return np.array(lines, float).reshape(len(frame), -1)
+
+
+def last_two(values):
+    """Return the last value and the one before it, with blanks for those that are lacking."""
+    return [*values[::-1], np.nan, np.nan][:2]
 
 
 def smoothed(own, seen, alpha=10):
@@ -89,9 +99,8 @@ def tied():
 @pytest.fixture
 def untied(tied):
     """In the order of time, which is then the order in which rows fold in."""
-    return tied.assign(
-        time=1_700_000_000 + np.cumsum(np.random.default_rng(0).integers(1, 200, len(tied)))
-    )
+    gaps = np.random.default_rng(0).integers(1, 200, len(tied))
+    return tied.assign(time=1_700_000_000 + np.cumsum(gaps))
 
 
 @pytest.mark.parametrize("key", KEYS)
@@ -112,33 +121,28 @@ def test_count_mean_and_spread(tied, key, clock):
         {"kind": "target_mean", "keys": [key]},
         {"kind": "spread", "keys": [key], "of": "played"},
     ]
-    settings, ticks = CLOCKS[clock]
-    assert_same(
-        featurize(tied, features, {"outcomes": "played"}, clock=settings),
-        twin(tied, key, statistic, ticks(tied)),
-    )
+    clock_settings, ticks_of = CLOCKS[clock]
+    found = featurize(tied, features, {"outcomes": "played"}, clock=clock_settings)
+    assert_same(found, twin(tied, key, statistic, ticks_of(tied)))
 
 
 def test_folds_show_a_row_all_rows_but_those_of_its_own_fold(tied):
-    found = featurize(
-        tied.assign(all=1), [{"kind": "count", "keys": ["all"]}], clock={"kind": "folds", "n": 3}
-    ).iloc[:, 0]
-    assert {len(tied) - seen: rows for seen, rows in found.value_counts().items()} == {
-        n: n for n in found.value_counts()
-    }
+    features = [{"kind": "count", "keys": ["all"]}]
+    found = featurize(tied.assign(all=1), features, clock={"kind": "folds", "n": 3})
+    rows_by_count = found.iloc[:, 0].value_counts()
+    for seen, fold_size in rows_by_count.items():
+        assert seen == len(tied) - fold_size
 
 
 def test_delayed_labels_count_only_for_rows_over_the_delay_later(tied):
     def statistic(row, own, seen):
-        return len(own), smoothed(
-            own.label[own.time + 300 < row.time], seen.label[seen.time + 300 < row.time]
-        )
+        own_labels = own.label[own.time + 300 < row.time]
+        all_labels = seen.label[seen.time + 300 < row.time]
+        return len(own), smoothed(own_labels, all_labels)
 
     features = [{"kind": "count", "keys": ["user"]}, {"kind": "target_mean", "keys": ["user"]}]
-    assert_same(
-        featurize(tied, features, clock={"kind": "time", "delay": "5m"}),
-        twin(tied, ["user"], statistic),
-    )
+    found = featurize(tied, features, clock={"kind": "time", "delay": "5m"})
+    assert_same(found, twin(tied, ["user"], statistic))
 
 
 @pytest.mark.parametrize("kind", ["time", "order"])
@@ -169,20 +173,21 @@ def test_trailing_spans(tied, key):
 def test_decayed_means_last_values_and_gaps(untied, key):
     def statistic(row, own, seen):
         known = own.dropna(subset="label")
-        decays = 0.5 ** (np.arange(len(known))[::-1] / 3), 0.5 ** ((row.time - known.time) / 600)
-        means = [((known.label * w).sum() + 2 * seen.label.mean()) / (w.sum() + 2) for w in decays]
-        gaps = [*(row.time - own.time)[::-1], np.nan, np.nan]
-        return (
-            *means,
-            *[*known.label[::-1], np.nan, np.nan][:2],
-            row.time - own.time.min(),
-            *gaps[:2],
-        )
+        by_rows = 0.5 ** (np.arange(len(known))[::-1] / 3)
+        by_time = 0.5 ** ((row.time - known.time) / 600)
+        means = [
+            ((known.label * weights).sum() + 2 * seen.label.mean()) / (weights.sum() + 2)
+            for weights in (by_rows, by_time)
+        ]
+        gaps = row.time - own.time
+        return *means, *last_two(known.label), gaps.max(), *last_two(gaps)
 
     features = [
-        {"kind": "decayed_mean", "keys": [key], "half_life": half_life} for half_life in (3, "10m")
+        {"kind": "decayed_mean", "keys": [key], "half_life": 3},
+        {"kind": "decayed_mean", "keys": [key], "half_life": "10m"},
+        {"kind": "last", "keys": [key], "n": 2},
+        {"kind": "since", "keys": [key], "n": 2},
     ]
-    features += [{"kind": kind, "keys": [key], "n": 2} for kind in ("last", "since")]
     assert_same(featurize(untied, features), twin(untied, key, statistic))
 
 
@@ -190,41 +195,35 @@ def test_sessions(untied):
     frame = untied.assign(label=untied.label.fillna(1))
 
     def statistic(row, own, _):
-        numbers = np.cumsum(np.diff([*own.time, row.time], prepend=[*own.time, row.time][0]) > 400)
-        now = own[numbers[:-1] == numbers[-1]]
-        labels = list(now.label[::-1])
+        times = [*own.time, row.time]
+        numbers = np.cumsum(np.diff(times, prepend=times[0]) > 400)
+        number = numbers[-1]
+        session = own[numbers[:-1] == number]
+        start = min([*session.time, row.time])
+        labels = list(session.label[::-1])
         run = next((i for i, label in enumerate(labels) if label != labels[0]), len(labels))
         streak = run if labels[:1] == [1] else -run
-        return len(now), row.time - [*now.time, row.time][0], numbers[-1], now.label.mean(), streak
+        return len(session), row.time - start, number, session.label.mean(), streak
 
-    assert_same(
-        featurize(frame, [{"kind": "session", "keys": ["user"], "gap": "400s"}]),
-        twin(frame, ["user"], statistic),
-    )
+    found = featurize(frame, [{"kind": "session", "keys": ["user"], "gap": "400s"}])
+    assert_same(found, twin(frame, ["user"], statistic))
 
 
 def test_repeats(untied):
     def statistic(row, own, _):
         same = np.flatnonzero(own.item == row.item)
-        return (
-            len(same) / len(own) if len(own) else np.nan,
-            len(own) - 1 - same[-1] if len(same) else np.nan,
-            own.item.nunique(),
-        )
+        share = len(same) / len(own) if len(own) else np.nan
+        rows_since = len(own) - 1 - same[-1] if len(same) else np.nan
+        return share, rows_since, own.item.nunique()
 
-    assert_same(
-        featurize(untied, [{"kind": "repeats", "keys": ["item"]}]),
-        twin(untied, ["user"], statistic),
-    )
+    found = featurize(untied, [{"kind": "repeats", "keys": ["item"]}])
+    assert_same(found, twin(untied, ["user"], statistic))
 
 
 def test_a_listen_ratio_enters_with_the_users_next_row_whoever_looks(untied):
     following = untied.groupby("user").time.shift(-1)
-    ratio = (
-        ((following - untied.time) / untied.duration)
-        .where(lambda r: r <= 1, untied.label)
-        .where(untied.label.notna())
-    )
+    ratio = (following - untied.time) / untied.duration
+    ratio = ratio.where(ratio <= 1, untied.label).where(untied.label.notna())
     frame = untied.assign(ratio=ratio, known=following)
     assert frame.ratio.between(0, 1, "neither").any()
 
@@ -239,15 +238,21 @@ def test_a_listen_ratio_enters_with_the_users_next_row_whoever_looks(untied):
 
 
 def test_the_additive_model_is_a_diagonal_kalman_filter(untied):
-    frame, means, variances, estimates = untied.dropna(subset="label"), {}, {"constant": 4}, []
+    frame = untied.dropna(subset="label")
+    means = defaultdict(float)
+    variances = defaultdict(lambda: 0.4, constant=4)
+    estimates = []
     for row in frame.itertuples():
-        terms = ["constant", ("user", row.user), ("item", row.item)]
-        estimates.append(1 / (1 + np.exp(-sum(means.get(term, 0) for term in terms))))
-        curvature = estimates[-1] * (1 - estimates[-1])
-        gain = 1 / (1 + curvature * sum(variances.setdefault(term, 0.4) for term in terms))
+        user = ("user", row.user)
+        terms = ["constant", user, ("item", row.item)]
+        estimate = 1 / (1 + np.exp(-sum(means[term] for term in terms)))
+        estimates.append(estimate)
+        curvature = estimate * (1 - estimate)
+        gain = 1 / (1 + curvature * sum(variances[term] for term in terms))
         for term in terms:
-            means[term] = means.get(term, 0) + variances[term] * gain * (row.label - estimates[-1])
-            variances[term] += 0.04 * (term[0] == "user") - variances[term] ** 2 * curvature * gain
+            means[term] += variances[term] * gain * (row.label - estimate)
+            variances[term] -= variances[term] ** 2 * curvature * gain
+        variances[user] += 0.04  # the drift
     features = [
         {"kind": "additive", "keys": ["user", "item"], "drift": 0.1},
         {"kind": "last", "of": "additive.residual", "keys": ["user"]},
@@ -260,16 +265,13 @@ def test_the_additive_model_is_a_diagonal_kalman_filter(untied):
 def test_pseudo_targets_summarise_the_best_feature_over_the_older_half():
     frame = sample_log(600).assign(time=range(600), noise=np.random.default_rng(0).random(600))
     frame["telling"] = frame.label.fillna(0) + frame.noise.to_numpy()[::-1]
-    found = featurize(
-        frame,
-        [
-            {"kind": "columns", "names": ["noise", "telling"]},
-            {"kind": "pseudo_target", "keys": ["user"], "top": 1},
-        ],
-    )
-    table = (
-        frame[:300].groupby("user").telling.describe()[["mean", "min", "max", "25%", "50%", "75%"]]
-    )
+    features = [
+        {"kind": "columns", "names": ["noise", "telling"]},
+        {"kind": "pseudo_target", "keys": ["user"], "top": 1},
+    ]
+    found = featurize(frame, features)
+    summary = frame[:300].groupby("user").telling.describe()
+    table = summary[["mean", "min", "max", "25%", "50%", "75%"]]
     assert found.columns[2] == "mean(user; of telling)"
     assert_same(found.iloc[300:, 2:], table.reindex(frame.user[300:]))
     assert found.iloc[:300, 2:].isna().all(axis=None)
@@ -329,15 +331,18 @@ def test_the_fast_sort_agrees_with_numpys(seed):
 
 def test_slopes(tied):
     def sums(rows):
-        x, y = (values - values.mean() for values in (rows.duration, rows.label))
+        x = rows.duration - rows.duration.mean()
+        y = rows.label - rows.label.mean()
         return (x * x).sum(), (x * y).sum()
 
     def statistic(row, own, seen):
-        own, seen = (rows.dropna(subset=["duration", "label"]) for rows in (own, seen))
-        (xx, xy), (all_xx, all_xy) = sums(own), sums(seen)
-        slope = (
-            (xy + 10 * all_xy / len(seen)) / (xx + 10 * all_xx / len(seen)) if all_xx else np.nan
-        )
+        own = own.dropna(subset=["duration", "label"])
+        seen = seen.dropna(subset=["duration", "label"])
+        xx, xy = sums(own)
+        all_xx, all_xy = sums(seen)
+        slope = np.nan
+        if all_xx:
+            slope = (xy + 10 * all_xy / len(seen)) / (xx + 10 * all_xx / len(seen))
         return slope, row.duration - own.duration.mean()
 
     found = featurize(tied, [{"kind": "slope", "keys": "user", "against": "duration"}])
@@ -355,11 +360,9 @@ LABELS = st.builds(
 @given(st.lists(st.none() | LABELS))
 def test_a_vocabulary_has_numbers_in_order_and_then_texts(labels):
     def place(text):
-        return (
-            (0, float(text), text)
-            if re.fullmatch(r"-?\d+(\.\d+)?", text)
-            else (1, 0, text.encode())
-        )
+        if re.fullmatch(r"-?\d+(\.\d+)?", text):
+            return 0, float(text), text
+        return 1, 0, text.encode()
 
     codes, vocabulary = Vocabulary.of(np.arange(len(labels)), pa.array(labels, pa.string()))
     assert vocabulary.labels.to_pylist() == [None, *sorted(set(labels) - {None}, key=place)]
@@ -372,7 +375,8 @@ def test_the_shuffle_in_blocks_agrees_with_plain_indexing():
     order = random.permutation(len(values)).astype(np.int32)
     for index in (order, order[: len(order) * 2 // 3], order // 3):
         assert np.array_equal(shuffle.Shuffle(index, len(values))(values), values[index])
-    shuffle.Shuffle(order, len(values)).move(values.copy(), out := np.empty_like(values))
+    out = np.empty_like(values)
+    shuffle.Shuffle(order, len(values)).move(values.copy(), out)
     assert np.array_equal(out, values[order])
 
 
