@@ -89,9 +89,10 @@ def _mean(
 ) -> None:
     """This loop is tuned by hand, as `counts._count` is. Time any change to it.
 
-    - It does not branch on the kind of step, which ties make unpredictable. Every step writes a
-      mean, but only a read moves on in `out`, so what a fold wrote is overwritten. The last step is
-      a read, so nothing is written past the end. Every step adds to the state: a read adds 0.
+    - It has no separate paths for folds and reads, whose order ties make unpredictable. Every step
+      writes a mean, but only a read moves on in `out`, so what a fold wrote is overwritten. The
+      last step is a read, so nothing is written past the end. Every step adds to the state, and a
+      read adds 0.
     - Its indexes are unsigned, since numba tests each signed one for being negative.
     """
     read = np.uint64(0)
