@@ -169,3 +169,9 @@ def test_a_plugin_that_remembers_outside_its_state_still_sees_all_history(
     train_with(plugin, log, tmp_path / "run")
     assert_as_swept(playhead.load(tmp_path / "run", allow_plugins=True), later)
     assert "tally remembers outside view.state" in caplog.text
+
+
+def test_a_column_that_is_named_like_a_pair_of_columns_has_a_state_of_its_own(log, later):
+    features = [{"kind": "count", "keys": ["user+flow", ["user", "flow"]]}]
+    run = playhead.train(config_for(log.assign(**{"user+flow": log.genre}), features))
+    assert_as_swept(run, later.assign(**{"user+flow": later.genre}))

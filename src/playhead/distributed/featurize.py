@@ -102,7 +102,9 @@ def _into_file_order(
 ) -> list[Partition]:
     """Shuffle the features of the rows at these `places` into slices of the output file."""
     settings = {"schedule": schedule, "places": places, "rows": slice_rows(len(schedule.columns))}
-    return collect(workers.map("shuffling by place", _shuffle_by_place, shared, features, **settings))
+    return collect(
+        workers.map("shuffling by place", _shuffle_by_place, shared, features, **settings)
+    )
 
 
 def _shuffle_by_place(

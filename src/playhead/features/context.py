@@ -130,7 +130,7 @@ class FeatureContext:
 
         def number() -> Ids:
             ids = self.states.key(key, self.key)
-            return Ids(ids.codes, ids.size, "+".join(key))
+            return Ids(ids.codes, ids.size, repr(key))
 
         if isinstance(self.states, KeptStates):  # its tables may be asked only once in a sweep
             return self.memo(("key", key), number)
