@@ -100,13 +100,13 @@ def test_predicting_and_observing_a_few_rows_read_and_write_little_of_a_long_his
     size = (tmp_path / "run" / "history" / "blocks0.bin").stat().st_size
 
     sizes_read = []
-    read_at = StoredFile.read_at
+    read_into = StoredFile.read_into
 
-    def spy(file, offset, count):
-        sizes_read.append(count)
-        return read_at(file, offset, count)
+    def spy(file, offset, out):
+        sizes_read.append(len(out))
+        read_into(file, offset, out)
 
-    monkeypatch.setattr(StoredFile, "read_at", spy)
+    monkeypatch.setattr(StoredFile, "read_into", spy)
     playhead.predict(tmp_path / "run", log[-3:])
     assert sum(sizes_read) < size / 10
     sizes_read.clear()

@@ -3,11 +3,11 @@
 import hashlib
 import os
 import sys
+import weakref
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-import pyarrow as pa
 from xxhash import xxh3_64_intdigest
 
 from playhead.base.arrays import Array
@@ -15,7 +15,7 @@ from playhead.base.errors import InputError
 
 BLOCK = np.dtype([("file", "<i4"), ("size", "<i4"), ("offset", "<i8"), ("digest", "<u8")])
 """Where one block of an array lies, and the checksum of its bytes."""
-BLOCKS_PER_READ = 32
+BLOCKS_PER_READ = 256
 SMALL_FILE = 2**20
 """A smaller file is read at once, since a process may hold only so many open."""
 
@@ -29,30 +29,40 @@ class StoredFile:
         self.digest = digest
         self.damage = damage
         self._opened = path.stat()
+        self.size = self._opened.st_size
+        self._contents: bytes | None = None
         # On Windows, an open file would keep its folder from being replaced.
-        if self._opened.st_size < SMALL_FILE or sys.platform == "win32":
-            self._file = pa.BufferReader(path.read_bytes())
+        if self.size < SMALL_FILE or sys.platform == "win32":
+            self._contents = path.read_bytes()
         else:
-            self._file = pa.OSFile(str(path))
-        self.size: int = self._file.size()
+            self._descriptor = os.open(path, os.O_RDONLY)
+            weakref.finalize(self, os.close, self._descriptor)
 
-    def read(self) -> bytes:
+    def read(self) -> bytearray:
         """Return all its bytes, checked against the digest if it has one."""
-        contents = self.read_at(0, self.size)
+        contents = bytearray(self.size)
+        self.read_into(0, memoryview(contents))
         if self.digest and hashlib.sha256(contents).hexdigest() != self.digest:
             raise InputError(self.damage)
         return contents
 
-    def read_at(self, offset: int, size: int) -> bytes:
-        """Return so many bytes, unchecked. Threads and forked processes may read at once."""
-        contents = self._file.read_at(size, offset)
-        if len(contents) < size:
-            raise InputError(self.damage)
-        return contents
+    def read_into(self, offset: int, out: memoryview) -> None:
+        """Fill `out` from an offset on, unchecked. Threads and forks may read at once."""
+        while len(out):
+            if self._contents is None:
+                count = os.preadv(self._descriptor, [out], offset)
+            else:
+                part = self._contents[offset : offset + len(out)]
+                count = len(part)
+                out[:count] = part
+            if not count:
+                raise InputError(self.damage)
+            out = out[count:]
+            offset += count
 
     def link_to(self, path: Path) -> bool:
         """Give the file a second name, which costs no copy. Return whether that was possible."""
-        if self.size < SMALL_FILE:  # it is not held open, so its number on the disk may be reused
+        if self._contents is not None:  # it is not held open, so its inode may have been reused
             return False
         try:
             os.link(self.path, path)
@@ -81,16 +91,19 @@ class StoredBlocks:
         follows[BLOCKS_PER_READ - 1 :: BLOCKS_PER_READ] = False
         ends = [*(np.flatnonzero(~follows) + 1).tolist(), len(numbers)]
         for first, end in zip([0, *ends], ends, strict=False):
-            contents = self._read_adjacent(blocks[first:end], block_bytes)
             start = int(numbers[first]) * block_bytes
-            out[start : start + len(contents)] = contents
+            adjacent = blocks[first:end]
+            self._read_adjacent(adjacent, out[start : start + adjacent["size"].sum()], block_bytes)
 
-    def _read_adjacent(self, blocks: Array, block_bytes: int) -> Array:
+    def _read_adjacent(self, blocks: Array, out: Array, block_bytes: int) -> None:
         file = self.files[blocks["file"][0]]
-        contents = file.read_at(int(blocks["offset"][0]), int(blocks["size"].sum()))
-        if block_digests(memoryview(contents), block_bytes) != blocks["digest"].tolist():
-            raise InputError(file.damage)
-        return np.frombuffer(contents, np.uint8)
+        try:
+            file.read_into(int(blocks["offset"][0]), out.data)
+            if block_digests(out.data, block_bytes) != blocks["digest"].tolist():
+                raise InputError(file.damage)
+        except BaseException:
+            out[:] = 0  # as entries that are not loaded must be
+            raise
 
 
 def block_digests(contents: memoryview, block_bytes: int) -> list[int]:

@@ -235,7 +235,8 @@ class OpenVocabulary(Vocabulary):
         self._texts = vocabulary.labels.to_pylist()
         self.hashes = vocabulary.hashes
         # In reverse, so that a text that is there twice gets its first code.
-        self._codes = {text: code for code, text in reversed(list(enumerate(self._texts)))}
+        codes = reversed(range(len(self._texts)))
+        self._codes = dict(zip(reversed(self._texts), codes, strict=True))
 
     @property
     @override

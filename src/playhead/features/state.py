@@ -8,6 +8,7 @@ import io
 import json
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cache
 from typing import Any, NamedTuple, Self, override
 
 import numpy as np
@@ -162,7 +163,7 @@ class KeptStates(States):
             if any(start.tobytes()):
                 state.values[old_size:] = start.view(state.dtype)
         codes = ids.codes.ravel()
-        if self.undo and len(codes) > 1000:
+        if self.undo and len(codes) > max(1000, ids.size // 8):  # note each line once
             is_used = np.zeros(ids.size, bool)
             is_used[codes] = True
             codes = rows_where(is_used)
@@ -203,6 +204,7 @@ class KeptStates(States):
         return self.arrays[name]
 
 
+@cache
 def _opaque(size: int) -> np.dtype[Any]:
     """Return the type of so many bytes. Only the statistic knows what its lines mean."""
     return np.dtype((np.void, size))

@@ -111,14 +111,12 @@ class EventStore:
         if self._has(IdIndex):
             self._index_ids(rows.row_ids, numbers)
 
-    def build_indexes(self) -> list[PagedArray]:
-        """Build every index that this log can have, and return their arrays."""
-        arrays: list[PagedArray] = []
+    def build_indexes(self) -> None:
+        """Build every index that this log can have."""
         if self.schema.data.time:
-            arrays += [*self.by_time, *self._by_user]
+            _ = self.by_time, self._by_user
         if self.schema.data.id:
-            arrays += self._by_id
-        return arrays
+            _ = self._by_id
 
     @property
     def by_time(self) -> TimeIndex:
@@ -168,11 +166,12 @@ class EventStore:
 
     def lookalikes(self, rows: Log, by_time: bool) -> Array:
         """Return, in order, the events that share an id or, `by_time`, a time with any row."""
-        found = [self.with_ids(rows.row_ids)]
+        found = self.with_ids(rows.row_ids)
         if by_time and len(rows):
             is_all_later = self._has(TimeIndex) and rows.when.min() > self.latest_time
-            found.append(NO_ROWS if is_all_later else self.at_times(rows.when))
-        return np.unique(np.concatenate(found))
+            if not is_all_later:
+                found = np.concatenate([found, self.at_times(rows.when)])
+        return np.unique(found) if len(found) else found
 
     @property
     def _by_id(self) -> IdIndex:
@@ -207,8 +206,9 @@ class EventStore:
         users = rows.users
         index = self._by_user
         more = max(0, users.size - len(index.event_counts))
-        index.event_counts.append(np.zeros(more, np.int64))
-        index.latest_times.append(np.full(more, np.iinfo(np.int64).min))
+        if more:
+            index.event_counts.append(np.zeros(more, np.int64))
+            index.latest_times.append(np.full(more, np.iinfo(np.int64).min))
         np.add.at(index.event_counts.load(users.codes), users.codes, 1)
         np.maximum.at(index.latest_times.load(users.codes), users.codes, rows.when)
 

@@ -2,6 +2,7 @@
 
 import copy
 import threading
+from dataclasses import replace
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -117,24 +118,31 @@ class History:
         """Add new events, and give late labels to their events. `merge` tells which is which."""
         with self.lock:
             numbers = self.events.lookalikes(rows, by_time=by_content and rows.has_events)
+            if len(rows) == 1 and rows.has_events and not len(numbers):  # a warm run's usual call
+                self._append(rows)
+                return Added(added=1, filled=0)
             known = self.events.take(numbers)
             merged = merge(known, rows, source, by_content)
-            if rows.has_events:
-                self.adopt_schema(rows)
-            filled = merged.log.take(merged.filled)
             new = merged.log.take(np.arange(len(known), len(merged.log)))
-            if len(filled):
-                gets_id = filled.row_ids != known.row_ids[merged.filled]
-                self._rewind_for(filled, numbers[merged.filled], only_labels=not gets_id.any())
+            if rows.has_events:
+                self._append(new)
+            if len(merged.filled):
+                filled = merged.log.take(merged.filled)
+                # Ids order the rows of one time, so a new id moves the event too.
+                gets_id = (filled.row_ids != known.row_ids[merged.filled]).any()
+                self._rewind_for(filled, numbers[merged.filled], only_labels=not gets_id)
                 self.events.update(numbers[merged.filled], filled)
-            if len(new):
-                self._rewind_for(new, len(self.events) + np.arange(len(new)), only_labels=False)
-                self.events.append(new)
-        return Added(len(new), len(filled))
+        return Added(len(new), len(merged.filled))
+
+    def _append(self, rows: Log) -> None:
+        self.adopt_schema(rows)
+        if len(rows):
+            self._rewind_for(rows, len(self.events) + np.arange(len(rows)), only_labels=False)
+            self.events.append(rows)
 
     def adopt_schema(self, rows: Log) -> None:
         """Take over the ids and the side tables that these whole rows have brought."""
-        self.events.schema = rows.take(np.zeros(0, np.int32))
+        self.events.schema = replace(rows, arrays=self.schema.arrays)
 
     def keep_up(self) -> None:
         """Fold new events into the states, if there are states, so that the next query need not."""
@@ -151,11 +159,12 @@ class History:
                 self._catch_up()
 
     def warm_up(self, late: int) -> None:
-        """Read the states and the indexes into memory, with the floor `late` nanoseconds back."""
+        """Read all of it into memory, and put the floor `late` nanoseconds behind its end."""
         with self.lock:
             self.late = late
-            arrays = [*self.events.build_indexes(), *self.checkpoint.states.arrays.values()]
-            in_parallel(lambda array: array.whole(), arrays, "reading the states")
+            self.events.build_indexes()
+            arrays = [*self.events.arrays.values(), *self.checkpoint.states.arrays.values()]
+            in_parallel(lambda array: array.whole(), arrays, "reading the history")
             if self._keeps_state() and not self.checkpoint.rewind(self._highest_floor()):
                 self.checkpoint.clear()
             self._catch_up()

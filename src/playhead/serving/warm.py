@@ -13,7 +13,7 @@ from playhead.base.arrays import Array
 from playhead.base.errors import InputError
 from playhead.base.places import PathLike, place
 from playhead.base.settings import nanoseconds
-from playhead.base.work import HERE, logger, thread_limit
+from playhead.base.work import HERE, in_parallel, logger, thread_limit
 from playhead.data.coverage import Coverage
 from playhead.data.ids import OpenVocabulary, Vocabulary
 from playhead.data.log import Log
@@ -42,15 +42,23 @@ class Warm[RunType: TrainedRun]:
         self._lock = threading.Lock()
         self._coverage = Coverage()
         self._reported: set[str] = set()
-        self._history = _with_vocabularies(run.history, OpenVocabulary)
+        self._history = run.history.copy()
         self._run = replace(run, history=self._history, results=run.results.copy(), path=None)
         self._reader = replace(run.reader.settled(), known_cells={})
         for side, own in zip(run.reader.sides, self._reader.sides, strict=True):
             own.keys = OpenVocabulary(side.keys)
             own.is_new = side.is_new
 
-        with thread_limit(run.config.threads):
+        def read_history() -> None:
             self._history.warm_up(allowed)
+
+        def open_vocabularies() -> None:
+            _convert_vocabularies(self._history, OpenVocabulary)
+
+        with thread_limit(run.config.threads):
+            # The first mostly waits for the disk, and the others for Python, so they overlap well.
+            jobs = [read_history, open_vocabularies, lambda: run.final.loaded]
+            in_parallel(lambda job: job(), jobs, "warming")
         obstacle = self._history.obstacle
         if has_moving_edges(self._history.clock):
             obstacle = obstacle or "each event moves the blocks' edges. Fix them with clock.at"
@@ -106,7 +114,8 @@ class Warm[RunType: TrainedRun]:
     def run(self) -> RunType:
         """Return a run with the history as it is now."""
         with self._lock:
-            history = _with_vocabularies(self._history, Vocabulary.closed)
+            history = self._history.copy()
+            _convert_vocabularies(history, Vocabulary.closed)
             history.late = 0
             reader = replace(self._reader, known_cells=None)
             results = self._run.results.copy()
@@ -165,12 +174,10 @@ class Warm[RunType: TrainedRun]:
             self._reported &= changes.keys()
 
 
-def _with_vocabularies(history: History, convert: Callable[[Vocabulary], Vocabulary]) -> History:
-    """Return a copy of a history, with each of its vocabularies converted."""
-    copy = history.copy()
-    vocabularies = {name: convert(found) for name, found in copy.schema.vocabularies.items()}
-    copy.adopt_schema(replace(copy.schema, vocabularies=vocabularies))
-    return copy
+def _convert_vocabularies(history: History, convert: Callable[[Vocabulary], Vocabulary]) -> None:
+    schema = history.schema
+    vocabularies = {name: convert(found) for name, found in schema.vocabularies.items()}
+    history.adopt_schema(replace(schema, vocabularies=vocabularies))
 
 
 def _next_event(history: History) -> Log:
