@@ -389,3 +389,34 @@ def test_a_late_label_sweeps_only_the_rows_since_its_event(stream, clock, monkey
         waiting[1000:].assign(label=stream.label.mask(stream.index.isin(late), 1))
     )
     pd.testing.assert_frame_equal(found, swept_features(expected, stream[1610:1650]), rtol=1e-5)
+
+
+def test_events_are_taken_where_the_user_comes_from_a_side_table(stream):
+    accounts = pd.DataFrame({"device": range(1000), "user": np.arange(1000) // 2})
+    log = stream.rename(columns={"user": "device"})
+    run = playhead.train(
+        config_for(log[:600], data={"joins": [{"file": accounts, "by": "device"}]})
+    )
+    joined = log.assign(user=log.device // 2)
+    plain = playhead.train(config_for(joined[:600]))
+    warm = run.warm()
+    warm.observe(log[600:900])
+    expected = features(plain.observe(joined[600:900]), joined[900:])
+    for observed in (run.observe(log[600:900]), warm.run()):
+        pd.testing.assert_frame_equal(features(observed, log[900:]), expected)
+
+
+def test_rows_that_are_sent_again_with_a_newer_side_table_count_once(stream):
+    items = pd.DataFrame({"item": stream.item.unique(), "tier": 1})
+    data = {"joins": [{"file": items, "by": "item"}], "derive": {"mixed": "flow + tier"}}
+    run = playhead.train(config_for(stream[:600], [{"kind": "columns", "names": "mixed"}], data))
+    assert len(run.observe(stream[500:610], join=[items.assign(tier=2)]).log) == 610
+
+
+def test_a_warm_run_takes_an_empty_list_and_names_a_wrong_lateness(stream):
+    run = playhead.train(config_for(stream[:600]))
+    warm = run.warm()
+    warm.observe([])
+    assert warm.predict([]).empty
+    with pytest.raises(InputError, match="late: "):
+        run.warm(late=300)

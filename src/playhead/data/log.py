@@ -12,6 +12,7 @@ from playhead.base.arrays import Array, Arrays, gather
 from playhead.base.shuffle import Shuffle
 from playhead.base.work import in_parallel
 from playhead.data.copies import numbers_within, numbers_within_pair
+from playhead.data.derive import sources_of
 from playhead.data.ids import Ids, Vocabulary, mix_into, salt, spell
 from playhead.data.numbers import Type
 from playhead.data.settings import Data
@@ -103,7 +104,11 @@ class Log:
     @property
     def has_events(self) -> bool:
         """Whether the rows are whole events, and not row ids with late answers alone."""
-        return f"id:{self.data.user_column}" in self.arrays
+        users = f"id:{self.data.user_column}"
+        if users in self.sides:
+            link, _ = self.sides[users]
+            return link in self.arrays
+        return users in self.arrays
 
     @property
     def event_arrays(self) -> list[str]:
@@ -209,6 +214,16 @@ class Log:
         """Hash all that each row says beforehand, without what side tables add."""
         answers = self.answer_arrays
         return self._hash([name for name in self.arrays if name not in answers])
+
+    def own_hashes(self) -> Array:
+        """As `known_hashes`, without the derived columns that a newer side table could change."""
+        left_out = set(self.answer_arrays)
+        derived = self.data.derive if self.data.joins else {}
+        for name, sources in sources_of(derived).items():
+            if not all(self.facts.in_log.get(source, True) for source in sources):
+                left_out |= {array for array in self.arrays if array.partition(":")[2] == name}
+        left_out -= set(self.event_arrays)
+        return self._hash([name for name in self.arrays if name not in left_out])
 
     def row_hashes(self) -> Array:
         """Hash all that each row says, label and outcomes too, without what side tables add."""

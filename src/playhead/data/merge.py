@@ -60,7 +60,7 @@ def _share_alike_by_chance(rows: Log) -> float:
 
     A retry has the same label, so equal rows with different labels are surely separate events.
     """
-    contents = rows.known_hashes()
+    contents = rows.own_hashes()
     order = sort_rows(contents)
     is_alike = np.diff(contents[order]) == 0
     has_other_label = np.diff(rows.target[order]) != 0
@@ -73,10 +73,10 @@ def _share_alike_by_chance(rows: Log) -> float:
 
 def as_stretch_of(history: Log, rows: Log) -> Merged | None:
     """Merge `rows` if the history has them all, one after another, as after observing them."""
-    sought = rows.known_hashes()
+    sought = rows.own_hashes()
     if len(rows) > len(history) or len(np.unique(sought)) < FEWEST_ROWS_OF_A_BATCH:
         return None
-    held = history.known_hashes()
+    held = history.own_hashes()
     starts = rows_where(held[: len(history) - len(rows) + 1] == sought[0])
     for offset in np.linspace(0, len(rows) - 1, PROBED_ROWS).astype(int):
         starts = starts[held[starts + offset] == sought[offset]]
@@ -192,7 +192,7 @@ def _originals_by_content(log: Log, originals: Array) -> Array:
     unmatched = own[originals == own]
     places = np.concatenate([recent, unmatched])
     candidates = log.take(places)
-    contents = candidates.known_hashes()
+    contents = candidates.own_hashes()
     columns = [candidates.arrays[name] for name in log.answer_arrays]
     answers = np.column_stack(columns).astype(np.float64)
     matches = _match(sort_rows(contents), contents, answers, candidates.row_ids.copy(), len(recent))

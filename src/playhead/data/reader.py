@@ -72,6 +72,8 @@ class Reader:
 
     def table(self, source: Any) -> Table:
         """Return the wanted columns of a file, a frame or a database's table."""
+        if isinstance(source, list) and not source and self.facts.columns:
+            source = {name: [] for name in self.facts.columns}  # no row is there to name them
         return read_table(source, self.wanted, form=self.data)
 
     def training_log(self, table: Table) -> Log:

@@ -36,7 +36,7 @@ class Warm[RunType: TrainedRun]:
 
     def __init__(self, run: RunType, late: str | None = None) -> None:
         try:
-            allowed = nanoseconds(late) if late else 0
+            allowed = nanoseconds(str(late)) if late else 0
         except ValueError as error:
             raise InputError(f"late: {error}") from None
         self._lock = threading.Lock()
