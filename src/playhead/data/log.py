@@ -222,8 +222,10 @@ class Log:
         for name, sources in sources_of(derived).items():
             if not all(self.facts.in_log.get(source, True) for source in sources):
                 left_out |= {array for array in self.arrays if array.partition(":")[2] == name}
-        left_out -= set(self.event_arrays)
-        return self._hash([name for name in self.arrays if name not in left_out])
+        names = {name for name in self.arrays if name not in left_out}
+        # The user and the item always count, wherever they come from.
+        roles = {f"id:{self.data.user_column}", f"id:{self.data.item}"} & self.sides.keys()
+        return self._hash(sorted({*names, *self.event_arrays, *roles}))
 
     def row_hashes(self) -> Array:
         """Hash all that each row says, label and outcomes too, without what side tables add."""
