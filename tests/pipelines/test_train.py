@@ -85,11 +85,12 @@ def test_choosing_training_rows_leaves_history_whole(log):
 
 
 @pytest.mark.parametrize("clock", ["time", {"kind": "time", "refresh": "1h"}, "order"], ids=str)
+@pytest.mark.parametrize("model", [TREES, TREES | {"last": 900}], ids=["all rows", "the last"])
 def test_the_refit_reuses_the_features_of_a_live_cut_and_learns_the_same(
-    log, later, clock, monkeypatch
+    log, later, clock, model, monkeypatch
 ):
     validation = {"kind": "cut", "live": True}
-    config = config_for(log, EVERY_GENERATOR, clock=clock, validation=validation)
+    config = config_for(log, EVERY_GENERATOR, clock=clock, validation=validation, models=[model])
     with monkeypatch.context() as patch:
         patch.setattr("playhead.pipelines.local.Timeline", None)
         reused = playhead.train(config, test=later)

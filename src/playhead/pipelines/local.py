@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from playhead.base.arrays import Array, rows_where
+from playhead.base.arrays import rows_where
 from playhead.base.work import Stopwatch
 from playhead.data.log import Log
 from playhead.features.engine import Engine
@@ -37,8 +37,8 @@ class LocalBackend:
         self._is_past = np.zeros(0, bool)
         self._validation_rows = np.zeros(0, np.int32)
         self._is_skewed = False
-        self._ready: TrainingSet | None = None
-        """The refit's training set, where validation has made it already."""
+        self._reusable: QuerySet | None = None
+        """Both sides of the validation, if the refit would give them the same features."""
 
     def holdout(self, stage: Stopwatch) -> LocalHoldout:
         """Split the log as the config's validation says."""
@@ -50,7 +50,8 @@ class LocalBackend:
         self._is_skewed = holdout.training.is_skewed
         if self._task.validates_as_it_refits():
             rows = np.concatenate([holdout.training.queries.rows, self._validation_rows])
-            self._ready = self._refit_from(rows, holdout.features)
+            queries = replace(holdout.training.queries, rows=rows)
+            self._reusable = QuerySet(queries, holdout.features)
         return holdout
 
     def what_was_read(self) -> record.Record:
@@ -75,10 +76,11 @@ class LocalBackend:
     def refit(self) -> Refit:
         """Return the queries for which nothing is held out."""
         asked = Queries.to_predict(self._events, self.test.log) if self.test else None
-        if self._ready is not None:
-            if asked is None:
-                return Refit(self._ready, None)
-            return Refit(self._ready, QuerySet(asked, self.history().features(asked.table)))
+        reused = self._reused_training_set()
+        self._reusable = None
+        if reused is not None:
+            test = None if asked is None else QuerySet(asked, self._history.features(asked.table))
+            return Refit(reused, test)
 
         timeline = Timeline.of(self._events, asked)
         queries = timeline.in_order(self._training.queries)
@@ -104,13 +106,16 @@ class LocalBackend:
     def _training(self) -> Training:
         return self._task.training(self._events)
 
-    def _refit_from(self, rows: Array, features: Features) -> TrainingSet | None:
-        """Return the refit's training set, if it has these very rows."""
-        queries = self._training.queries
-        is_wanted = np.logical_or.reduce(self._training.chosen)
-        if len(rows) != len(queries) or not is_wanted[rows].all():
+    def _reused_training_set(self) -> TrainingSet | None:
+        """Return the refit's training set, if validation has made features for all its rows."""
+        if self._reusable is None:
             return None
-        return self._training_set(replace(queries, rows=rows), features)
+        rows = self._reusable.queries.rows
+        places = rows_where(np.logical_or.reduce(self._training.chosen)[rows])
+        if len(places) < len(self._training.queries):
+            return None
+        features = self._reusable.features.take(places if len(places) < len(rows) else None)
+        return self._training_set(replace(self._training.queries, rows=rows[places]), features)
 
     def _training_set(self, queries: Queries, features: Features) -> TrainingSet:
         return TrainingSet(self.config, queries, features, self._training.chosen, self._is_skewed)
