@@ -112,8 +112,10 @@ def warm(folder):
         run.observe(event)
         observing.append(time.perf_counter() - started)
     header(f"a warm run on {len(log):,} rows", "median ms", "99th percentile")
-    row("observe one event", *(1000 * np.quantile(observing, [0.5, 0.99])))
-    row("rank 100 candidates", *(1000 * np.quantile(ranking, [0.5, 0.99])))
+    for name, seconds in {"observe one event": observing, "rank 100 candidates": ranking}.items():
+        early = len(seconds) // 4  # meanwhile the history is still being read into memory
+        row(f"{name}, first quarter", *(1000 * np.quantile(seconds[:early], [0.5, 0.99])))
+        row(f"{name}, after that", *(1000 * np.quantile(seconds[early:], [0.5, 0.99])))
 
 
 def clusters(folder):

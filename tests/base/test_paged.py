@@ -1,12 +1,14 @@
 """Paged arrays behave as plain ones do, whichever of their blocks have been read."""
 
+from contextlib import nullcontext
+
 import numpy as np
 import pytest
 
 from playhead import InputError
 from playhead.base.array_files import open_arrays, save_arrays
 from playhead.base.paged import PagedArray
-from playhead.base.stored import StoredFile
+from playhead.base.stored import StoredBlocks, StoredFile
 
 pytestmark = pytest.mark.usefixtures("small_blocks")
 
@@ -44,6 +46,23 @@ def test_any_series_of_changes_and_saves_gives_what_a_plain_array_does(seed, tmp
         places = random.integers(len(plain), size=2)
         np.testing.assert_array_equal(array.take(places), plain[places])
     np.testing.assert_array_equal(array.whole(), plain)
+
+
+def test_changes_that_are_made_while_it_loads_are_kept(tmp_path, monkeypatch):
+    array = reopened(PagedArray(np.arange(1, 801)), tmp_path / "a")
+    read_into = StoredBlocks.read_into
+
+    def read_and_then_change(*arguments):
+        read_into(*arguments)
+        monkeypatch.setattr(StoredBlocks, "read_into", read_into)
+        array.load(np.array([5]))[5] = -1
+        array.resize(700)
+
+    monkeypatch.setattr(StoredBlocks, "read_into", read_and_then_change)
+    array.load_beside(nullcontext())
+    assert array.is_loaded
+    array.resize(702)
+    assert array.values.tolist() == [*range(1, 6), -1, *range(7, 701), 0, 0]
 
 
 def test_a_search_reads_few_blocks_and_finds_what_numpy_does(tmp_path):

@@ -175,3 +175,15 @@ def test_a_column_that_is_named_like_a_pair_of_columns_has_a_state_of_its_own(lo
     features = [{"kind": "count", "keys": ["user+flow", ["user", "flow"]]}]
     run = playhead.train(config_for(log.assign(**{"user+flow": log.genre}), features))
     assert_as_swept(run, later.assign(**{"user+flow": later.genre}))
+
+
+@pytest.mark.usefixtures("small_blocks")
+def test_a_warm_run_takes_events_while_it_reads_its_history(log, later, tmp_path):
+    run = playhead.train(config_for(log, FEATURES), tmp_path / "run")
+    warm = playhead.load(tmp_path / "run").warm()
+    events = later.sort_values("time")
+    for start in range(0, 200, 10):
+        warm.observe(events[start : start + 10])
+    expected = swept_features(run.observe(events[:200]), events[200:])
+    found = warm.run().features(events[200:]).features.frame()
+    pd.testing.assert_frame_equal(found, expected, rtol=1e-6)

@@ -66,7 +66,7 @@ def open_arrays(open_file: Callable[[str], StoredFile]) -> dict[str, PagedArray]
 def _blocks_of(array: PagedArray) -> Array:
     """Describe its blocks as they are now. Those that have not changed keep their old place."""
     contents = _bytes_of(array)
-    block_bytes = array.block_length * array.dtype.itemsize
+    block_bytes = array.block_bytes
     starts = np.arange(0, len(contents), block_bytes)
     table = np.zeros(len(starts), BLOCK)
     table["file"] = UNWRITTEN
@@ -107,7 +107,7 @@ def _link_files(
 
 def _write_blocks(array: PagedArray, table: Array, file: BinaryIO, file_number: int) -> None:
     """Append the blocks that are in no file, and note their places in `table`."""
-    block_bytes = array.block_length * array.dtype.itemsize
+    block_bytes = array.block_bytes
     for first, end in _runs(table["file"] == UNWRITTEN):
         table["file"][first:end] = file_number
         table["offset"][first:end] = file.tell() + block_bytes * np.arange(end - first)

@@ -4,6 +4,7 @@ Kernels see one ordinary array. Whoever hands it to them first says which entrie
 """
 
 import mmap
+from contextlib import AbstractContextManager
 from typing import Any, Self
 
 import numpy as np
@@ -23,6 +24,7 @@ class PagedArray:
         self._buffer = values
         self._length = len(values)
         self.block_length = max(1, BLOCK_BYTES // values.itemsize)
+        self.block_bytes = self.block_length * values.itemsize
         self.stored: StoredBlocks | None = None
         """The blocks that it was opened from."""
         self._is_missing: Array | None = None
@@ -95,6 +97,22 @@ class PagedArray:
             self._is_missing = None
         return self.values
 
+    def load_beside(self, lock: AbstractContextManager[Any]) -> None:
+        """Load every entry while other threads use the array, which they do under this lock."""
+        with lock:
+            if self.stored is None or self._is_missing is None:
+                return
+            buffer = np.zeros(len(self._buffer), self.dtype)
+            blocks = self.missing_blocks()
+        self.stored.read_into(blocks, buffer.view(np.uint8), self.block_bytes)
+        with lock:
+            if self._is_missing is not None:
+                # Blocks that were loaded meanwhile may have changed, or have been dropped.
+                stored_end = len(self._is_missing) * self.block_length
+                buffer[self._length : stored_end].view(np.uint8)[:] = 0
+                self._buffer = self._copy_into(buffer)
+                self._is_missing = None
+
     def search(self, sought: Array) -> Array:
         """As `np.searchsorted`, for sorted entries. It loads only the blocks on the way."""
         if self._is_missing is None or len(sought) > len(self._is_missing):
@@ -163,9 +181,8 @@ class PagedArray:
         return buffer
 
     def _read(self, blocks: Array) -> None:
-        if self.stored is not None and self._is_missing is not None and len(blocks):
-            block_bytes = self.block_length * self.dtype.itemsize
-            self.stored.read_into(blocks, self._buffer.view(np.uint8), block_bytes)
+        if self.stored is not None and self._is_missing is not None:
+            self.stored.read_into(blocks, self._buffer.view(np.uint8), self.block_bytes)
             self._is_missing[blocks] = False
 
 

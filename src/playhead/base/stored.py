@@ -84,6 +84,8 @@ class StoredBlocks:
 
     def read_into(self, numbers: Array, out: Array, block_bytes: int) -> None:
         """Read and check the blocks with these ascending numbers. `out` is the array's bytes."""
+        if not len(numbers):
+            return
         blocks = self.table[numbers]
         follows = np.diff(numbers) == 1
         follows &= np.diff(blocks["file"]) == 0

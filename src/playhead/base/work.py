@@ -123,6 +123,14 @@ def in_parallel[T, R](function: Callable[[T], R], items: Iterable[T], label: str
         pool.shutdown(cancel_futures=True)
 
 
+def in_background(job: Callable[[], None]) -> None:
+    """Start a job that nothing waits for, except a fork: the child must inherit no held lock."""
+    thread = threading.Thread(target=job, daemon=True)
+    thread.start()
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(before=thread.join)
+
+
 class Memo:
     """A cache of values that several threads want and only one should compute."""
 

@@ -8,7 +8,8 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from playhead.base.arrays import Array, rows_where
-from playhead.base.work import in_parallel, logger
+from playhead.base.errors import InputError
+from playhead.base.work import in_background, logger
 from playhead.data.log import Activity, Log
 from playhead.data.merge import Merged, as_stretch_of, merge, without_reused_ids
 from playhead.features.checkpoint import Checkpoint
@@ -159,15 +160,30 @@ class History:
                 self._catch_up()
 
     def warm_up(self, late: int) -> None:
-        """Read all of it into memory, and put the floor `late` nanoseconds behind its end."""
+        """Build any states and indexes that it lacks, with the floor `late` nanoseconds back."""
         with self.lock:
             self.late = late
             self.events.build_indexes()
-            arrays = [*self.events.arrays.values(), *self.checkpoint.states.arrays.values()]
-            in_parallel(lambda array: array.whole(), arrays, "reading the history")
             if self._keeps_state() and not self.checkpoint.rewind(self._highest_floor()):
                 self.checkpoint.clear()
             self._catch_up()
+
+    def read_ahead(self) -> None:
+        """Read all that is still on disk into memory. Calls need not wait for that."""
+        with self.lock:
+            arrays = [*self.checkpoint.states.arrays.values(), *self.events.arrays.values()]
+        on_disk = [array for array in arrays if not array.is_loaded]
+        lock = self.lock
+
+        def read() -> None:
+            try:
+                for array in sorted(on_disk, key=len):  # most calls need the short ones
+                    array.load_beside(lock)
+            except InputError as damage:  # a call that needs the damaged part will be refused
+                logger.warning("%s", damage)
+
+        if on_disk:
+            in_background(read)
 
     def _catch_up(self) -> None:
         if self._keeps_state():

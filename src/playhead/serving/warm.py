@@ -13,7 +13,7 @@ from playhead.base.arrays import Array
 from playhead.base.errors import InputError
 from playhead.base.places import PathLike, place
 from playhead.base.settings import nanoseconds
-from playhead.base.work import HERE, in_parallel, logger, thread_limit
+from playhead.base.work import HERE, logger, thread_limit
 from playhead.data.coverage import Coverage
 from playhead.data.ids import OpenVocabulary, Vocabulary
 from playhead.data.log import Log
@@ -49,16 +49,9 @@ class Warm[RunType: TrainedRun]:
             own.keys = OpenVocabulary(side.keys)
             own.is_new = side.is_new
 
-        def read_history() -> None:
-            self._history.warm_up(allowed)
-
-        def open_vocabularies() -> None:
-            _convert_vocabularies(self._history, OpenVocabulary)
-
+        _convert_vocabularies(self._history, OpenVocabulary)
         with thread_limit(run.config.threads):
-            # The first mostly waits for the disk, and the others for Python, so they overlap well.
-            jobs = [read_history, open_vocabularies, lambda: run.final.loaded]
-            in_parallel(lambda job: job(), jobs, "warming")
+            self._history.warm_up(allowed)
         obstacle = self._history.obstacle
         if has_moving_edges(self._history.clock):
             obstacle = obstacle or "each event moves the blocks' edges. Fix them with clock.at"
@@ -67,6 +60,7 @@ class Warm[RunType: TrainedRun]:
         else:
             with thread_limit(HERE):  # a first call loads the kernels and the models
                 run.estimate(self._history.features(_next_event(self._history)))
+        self._history.read_ahead()
 
     def observe(self, events: Any) -> None:
         """Add events to history: a dict, a list of dicts, a frame or a file.
