@@ -17,6 +17,7 @@ GENERATORS_INTRODUCTION = (
     "generators refer to it. A key is a\n"
     "column, or a list of columns taken together. `order: 2` adds every pair of the `keys`, "
     "and `order: 3` every triple.\n"
+    "Statistics also take a [filter](config.md#aggregates-filters-and-formulas), `where`.\n"
     "[Two recipes](recipes.md#embeddings) describes what the four embeddings share.\n\n"
 )
 MODELS_INTRODUCTION = (

@@ -1,7 +1,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from conftest import cli
+from conftest import cli, simulated
 
 import playhead
 from playhead import InputError
@@ -287,3 +287,13 @@ def test_a_side_column_named_like_an_outcome_and_an_overruled_clock_still_train(
     )
     assert "join0.price" in playhead.featurize(config)
     assert playhead.train(config).metrics["validation"] > 0.7
+
+
+def test_auto_finds_amounts_that_are_unusual_for_their_user():
+    log = simulated(12_000, users=200)
+    random = np.random.default_rng(0)
+    log["y"] = (random.random(len(log)) < 0.1).astype(int)
+    usual = np.exp(random.normal(4, 3, 200))[log.user_id]
+    log["amount"] = (usual * random.uniform(0.5, 1.5, len(log)) * (1 + log.y)).round(4)
+    config = playhead.init(log, "y", known="all", delay="2d")
+    assert playhead.train(config).metrics["validation"] > 0.85

@@ -38,6 +38,12 @@ IN_ORDER = [
     {"kind": "session", "keys": ["user"]},
     {"kind": "session", "keys": ["user"], "of": "duration"},
     {"kind": "repeats", "keys": ["item"]},
+    {"kind": "aggregate", "name": "usual", "keys": ["user"], "of": "duration", "how": "p50"},
+    {"kind": "aggregate", "keys": ["user"], "of": "item", "how": "distinct", "span": "2h"},
+    {"kind": "aggregate", "keys": ["item"], "how": ["count", "max", "sum"], "rows": 5},
+    {"kind": "target_mean", "keys": ["item"], "where": "flow = 1"},
+    {"kind": "session", "keys": ["user"], "of": "duration", "where": "played > 40"},
+    {"kind": "formula", "features": {"unusual": "duration / usual"}},
 ]
 CLOCKS = [
     "time",

@@ -17,6 +17,9 @@ FEATURES = [
     {"kind": "count", "keys": ["user", "item"], "span": "30m"},
     {"kind": "target_mean", "keys": ["genre", ["user", "genre"]], "span": "9h"},
     {"kind": "decayed_mean", "keys": ["user"], "half_life": "1h", "of": "played"},
+    {"kind": "aggregate", "keys": ["user", "flow"], "how": ["count", "p75"], "span": ["1h", "9h"]},
+    {"kind": "aggregate", "keys": ["item"], "of": "played", "how": ["max", "std"], "rows": [2, 40]},
+    {"kind": "aggregate", "keys": ["user"], "of": "duration", "how": "mean", "where": "label = 1"},
 ]
 CLOCKS = [
     "time",

@@ -385,3 +385,11 @@ def test_the_fast_sort_settles_long_runs_of_ties():
     wide = random.choice([-(2**62), 0, 1, 2**62 + 3], 20_000)
     columns = [wide, random.integers(3, size=len(wide)), random.integers(2**62, size=len(wide))]
     assert np.array_equal(sort_rows(*columns), np.lexsort(columns[::-1]))
+
+
+def test_the_calendar_follows_a_time_zone_through_summer_time():
+    times = ["2024-03-30 23:30", "2024-03-31 22:30", "2024-04-01 09:00"]
+    frame = pd.DataFrame({"user": 1, "time": times, "label": 0})
+    calendar = {"kind": "calendar", "units": ["hour", "month"], "timezone": "Europe/Paris"}
+    found = featurize(frame, [calendar, {"kind": "count", "keys": "calendar.date"}])
+    assert found.to_numpy().tolist() == [[0.5, 3, 0], [0.5, 4, 0], [11, 4, 1]]

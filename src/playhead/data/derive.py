@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -28,6 +28,10 @@ _REFUSED_PREFIXES = (
 )
 """How the names begin of the functions that read the clock or make more rows."""
 
+FILTER = "where "
+"""Begins the name of the column that a statistic's `where` stands for. The SQL is the rest."""
+FORMULA = "the formula "
+
 Node = dict[str, Any]
 """A part of DuckDB's syntax tree."""
 
@@ -41,6 +45,13 @@ class _Compiled(NamedTuple):
 def inputs_of(name: str, sql: str) -> tuple[str, ...]:
     """Return the columns that the expression of the derived column `name` reads."""
     return _compile(name, sql).inputs
+
+
+def filter_columns(names: Iterable[str]) -> dict[str, str]:
+    """Return the SQL of the columns that stand for filters. It gives 1 for a row that counts."""
+    return {
+        name: f"CAST(CAST(({name.removeprefix(FILTER)}\n) AS BOOLEAN) AS TINYINT)" for name in names
+    }
 
 
 def sources_of(derive: dict[str, str]) -> dict[str, list[str]]:
@@ -71,13 +82,18 @@ def evaluate(name: str, sql: str, inputs: list[pa.Array], rows: int) -> pa.Array
     except (duckdb.Error, pa.ArrowException, OSError) as error:
         problem = str(error).splitlines()[0]
         problem = re.sub(r"input (\d+)", lambda match: compiled.inputs[int(match[1])], problem)
-        raise InputError(f"data.derive.{name}: {problem}") from None
+        raise InputError(f"{_setting(name)}: {problem}") from None
     if len(result) != rows:
         raise InputError(
-            f"data.derive.{name}: must give one value for each row, "
+            f"{_setting(name)}: must give one value for each row, "
             f"and gave {len(result)} for {rows}."
         )
     return result.column(0).combine_chunks()
+
+
+def _setting(name: str) -> str:
+    """Return what an error calls an expression. A filter and a formula name themselves."""
+    return name if name.startswith((FILTER, FORMULA)) else f"data.derive.{name}"
 
 
 def _in_utc(values: pa.Array) -> pa.Array:
@@ -101,11 +117,11 @@ def _call(function: str, argument: str) -> str:
 def _compile(name: str, sql: str) -> _Compiled:
     tree = json.loads(_call("json_serialize_sql", f"SELECT ({sql}\n)"))
     if tree["error"]:
-        raise InputError(f"data.derive.{name}: {tree['error_message']}. Write one SQL expression.")
+        raise InputError(f"{_setting(name)}: {tree['error_message']}. Write one SQL expression.")
     nodes = list(_nodes(tree["statements"]))
     if not _is_one_expression(nodes) or any(map(_reaches_beyond_row, nodes)):
         raise InputError(
-            f"data.derive.{name}: must depend on its own row alone: no aggregate, window, "
+            f"{_setting(name)}: must depend on its own row alone: no aggregate, window, "
             "subquery, random number or current time. Use a generator such as count or "
             "target_mean to look at other rows."
         )

@@ -9,7 +9,7 @@ from typing import Any, Self
 from playhead.base.errors import InputError, nearest
 from playhead.base.settings import as_list
 from playhead.base.work import logger
-from playhead.data.derive import inputs_of, sources_of
+from playhead.data.derive import filter_columns, inputs_of, sources_of
 from playhead.data.joined import JoinedTable
 from playhead.data.joins import Side
 from playhead.data.log import Facts, Log
@@ -34,6 +34,12 @@ class Reader:
     It holds only the classes and the history's ids, so rows to predict cannot make it grow without
     bound.
     """
+
+    def __post_init__(self) -> None:
+        # A filter is read as one more derived column.
+        filters = filter_columns(need.column for need in self.needs if need.is_filter)
+        if filters.keys() - self.data.derive.keys():
+            self.data = self.data.model_copy(update={"derive": self.data.derive | filters})
 
     @classmethod
     def open(cls, data: Data, needs: Iterable[Need]) -> Self:
@@ -121,7 +127,10 @@ class Reader:
             logger.info(
                 "%s has no column %r, so its rows come without labels.", table.source, target
             )
-        return self._read(joined, history, "optional", self._has_only_answers(joined))
+        only_answers = self._has_only_answers(joined)
+        if only_answers:
+            self._require_whole_filters(joined)
+        return self._read(joined, history, "optional", only_answers)
 
     def is_outcome(self, name: str, derived: int | None = None, joined: int | None = None) -> bool:
         """Return whether a column is an outcome, or is derived from or joined by one.
@@ -171,6 +180,18 @@ class Reader:
             return False
         event_column = data.user[0] if data.has_users else data.time or data.item
         return bool(event_column and not joined.has(event_column))
+
+    def _require_whole_filters(self, joined: JoinedTable) -> None:
+        """Refuse late answers that bear on a filter, but are not enough to work it out again."""
+        sources = sources_of(self.data.derive)
+        for need in self.needs:
+            if need.is_filter and not joined.has(need.column):
+                given = [name for name in sources[need.column] if joined.table.find(name)]
+                if any(map(self.is_outcome, given)):
+                    raise InputError(
+                        f"{joined.table.source}: {need.path} needs "
+                        f"{', '.join(sources[need.column])} together. Send them all with the id."
+                    )
 
     def _require_outcomes(self, joined: JoinedTable) -> None:
         """Refuse a name in `data.outcomes` that no table has, even if no feature reads it."""

@@ -100,6 +100,8 @@ class Need(NamedTuple):
     """The setting that asks for it, for errors."""
     own_row: bool = True
     """Whether a row reads it of itself, which rules out the target and outcomes."""
+    is_filter: bool = False
+    """Whether it is no column of any file, but a statistic's `where`."""
 
 
 class TextFile(Settings):

@@ -12,7 +12,7 @@ from playhead.data.log import Log
 from playhead.distributed.reading import Job
 from playhead.features.context import SHARD_REMEDY, Overall, View
 from playhead.features.engine import Engine
-from playhead.features.layout import FeatureLayout, KeyGroup
+from playhead.features.layout import FeatureLayout, KeyGroup, PlacedFormula
 from playhead.features.plan import Plan
 from playhead.features.state import Key
 from playhead.features.table import Feature
@@ -96,6 +96,7 @@ class Schedule:
     shuffles: list[ColumnShuffle]
     of_own_row: list[KeyGroup]
     """The parts with no key, which need no history."""
+    formulas: list[PlacedFormula]
 
     @classmethod
     def of(cls, job: Job) -> Self:
@@ -109,7 +110,7 @@ class Schedule:
         shuffles = [
             _shuffle_for(job, plan, str(column), groups) for column, groups in by_column.items()
         ]
-        return cls(layout.columns, shuffles, of_own_row)
+        return cls(layout.columns, shuffles, of_own_row, layout.formulas)
 
     @property
     def overall(self) -> list[Overall]:
@@ -143,5 +144,5 @@ def _shuffle_for(job: Job, plan: Plan, column: str, groups: list[KeyGroup]) -> C
         columns.update(placed.part.key)
         needs = generator.needs(data)
         columns.update(need.column for need in needs if not need.path.startswith("keys"))
-        overall += generator.overall(data)
+        overall += [own._replace(where=placed.filter_column) for own in generator.overall(data)]
     return ColumnShuffle(column, groups, job.arrays_for(*columns), list(dict.fromkeys(overall)))

@@ -18,7 +18,7 @@ from playhead.distributed.reading import Job
 from playhead.distributed.schedule import ColumnShuffle, Schedule, view_without_history
 from playhead.distributed.workers import Shared, Workers
 from playhead.features.context import Overall, View
-from playhead.features.engine import Engine, run_group
+from playhead.features.engine import Engine, run_formulas, run_group
 from playhead.features.table import Features
 
 SLICES_PER_SHARD = 4
@@ -52,7 +52,8 @@ class SliceFeatures:
 
     def features(self, job: Job, schedule: Schedule, chosen: Array | None = None) -> Features:
         """Return the features of the rows that were read, or of the `chosen` places among them."""
-        log = job.log(self.arrays() if schedule.of_own_row else self.arrays("target"))
+        reads_columns = schedule.of_own_row or schedule.formulas
+        log = job.log(self.arrays() if reads_columns else self.arrays("target"))
         if chosen is not None:
             log = log.take(chosen)
         dense = np.empty((len(schedule.columns), len(log)), np.float32)
@@ -65,6 +66,7 @@ class SliceFeatures:
         view = view_without_history(job, log)
         for group in schedule.of_own_row:
             run_group(group, [view], _InPlace(dense))
+        run_formulas(schedule.formulas, log, view.rows, dense)
         return Features(schedule.columns, dense, [], {})
 
     @property
@@ -144,7 +146,7 @@ def _needed_for_sweep(partition: Partition, flags: SweepFlags, arrays: list[str]
 
 def _prefix(statistic: Overall) -> str:
     """Return how the names of a statistic's arrays begin. They end with the number of the line."""
-    return f"@{statistic.compute.__name__} of {statistic.of!r}, line "
+    return f"@{statistic.compute.__name__} of {statistic.of!r} {statistic.where!r}, line "
 
 
 def _sweep_overall(
@@ -152,13 +154,14 @@ def _sweep_overall(
 ) -> Partition:
     """Return a statistic of all rows, with an entry for each row of the timeline."""
     flags = SweepFlags(seen)
-    needed = _needed_for_sweep(timeline, flags, job.arrays_for(statistic.of))
+    needed = _needed_for_sweep(timeline, flags, job.arrays_for(statistic.of, statistic.where))
     pieces = []
     for chunk in chunks_of(job, needed, flags, rows):
         view = _view_of(job, chunk)
         lines = view.overall(statistic)
         if statistic.at_folds:
-            span = chunk.spans.labels if view.log.is_outcome(statistic.of) else chunk.spans.events
+            is_late = view.log.is_outcome(statistic.of) or statistic.where in view.log.outcomes
+            span = chunk.spans.labels if is_late else chunk.spans.events
             lines = lines[:, span.start : span.stop]
         else:
             lines = lines[:, :-1]  # without the chunk's spare row

@@ -2,10 +2,11 @@
 
 from playhead.features.context import FeatureContext, View
 from playhead.features.embeddings import factorizations  # noqa: F401
-from playhead.features.encoders import columns, encodings  # noqa: F401
+from playhead.features.encoders import columns, encodings, formulas  # noqa: F401
 from playhead.features.generator import GENERATORS, Generator, Part, Statistic, ValueStatistic
 from playhead.features.statistics import (  # noqa: F401
     additive,
+    aggregates,
     counts,
     listen_ratio,
     means,

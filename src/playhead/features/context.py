@@ -1,7 +1,7 @@
 """What generators are given: a context, which is a whole timeline, and views of its sweeps."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, NamedTuple, Protocol
 
@@ -57,11 +57,15 @@ class Overall(NamedTuple):
     of: str | None
     at_folds: bool = False
     """Whether the entries are for each row of the timeline instead, made as the row folds in."""
+    where: str | None = None
+    """The filter's column, if it has one. A view fills in that of its generator."""
 
 
 class _Generator(Protocol):
     """What a context asks of a generator."""
 
+    @property
+    def filter_column(self) -> str | None: ...
     def fit(self, context: FeatureContext, /) -> Arrays: ...
     def key(self, context: FeatureContext, name: str, /) -> Ids: ...
     def stream(self, view: View, name: str, /) -> Stream: ...
@@ -156,23 +160,37 @@ class View:
         """What all generators share in this sweep."""
         self._generator = ""
         self._purpose = ""
+        self._where: str | None = None
         self._unnamed_states = 0
 
-    def owned_by(self, generator: str, purpose: str) -> View:
-        """Return the view for a generator, given by its path, while it works on one thing."""
+    def owned_by(self, generator: str, purpose: str, where: str | None = None) -> View:
+        """Return the view for a generator, given by its path, while it works on one thing.
+
+        With `where`, the column of a filter, it folds in only the events that this marks.
+        """
         view = View(self.context, self.sweep, self.memo)
         view._generator = generator
         view._purpose = purpose
+        view._where = where
         return view
 
     @property
     def events(self) -> Array:
         """The steps that fold in every row of history, with a label or without."""
-        return self.memo("events", lambda: self.sweep.steps(self.ticks.events))
+        return self.memo(("events", self._where), lambda: self._steps(is_outcome=False))
 
     def stream(self, of: str | None = None) -> Stream:
         """Return the target, or the column of numbers or the generator's value that `of` names."""
-        return self.memo(("stream", of), lambda: self._stream(of))
+        return self.memo(("stream", of, self._where), lambda: self._stream(of))
+
+    def stream_of_ids(self, of: str) -> Stream:
+        """Return a column of ids, or a key that a generator provides, with its codes as values."""
+
+        def find() -> Stream:
+            codes = self.context.ids(of).codes
+            return Stream(self._steps(is_outcome=False, is_known=codes > 0), codes)
+
+        return self.memo(("ids", of, self._where), find)
 
     def prior(self, of: str | None = None) -> Array:
         """Return, for each read, the mean of all the values that it sees."""
@@ -180,6 +198,7 @@ class View:
 
     def overall(self, statistic: Overall) -> Array:
         """Return the lines of a statistic of all rows."""
+        statistic = statistic._replace(where=statistic.where or self._where)
         return self.memo(statistic, lambda: self._overall(statistic))
 
     def state(
@@ -222,28 +241,49 @@ class View:
             ids = ALL_ROWS
         return self.context.states.lines(StateName(self._generator, ids.name, name), ids, start)
 
+    def _steps(self, is_outcome: bool, is_known: Array | None = None) -> Array:
+        """Return the steps for a value. A filter that reads an outcome makes it as late as that."""
+        if self._where:
+            is_outcome = is_outcome or self.log.is_outcome(self._where)
+            passes = self.log.numbers(self._where) > 0
+            is_known = passes if is_known is None else passes & is_known
+        return self.sweep.steps(self.ticks.labels if is_outcome else self.ticks.events, is_known)
+
     def _stream(self, of: str | None) -> Stream:
-        plan = self.context.plan
-        if of is not None and of in plan.providers:
-            provider = plan.providers[of]
-            return provider.stream(self.owned_by(plan.path_of(provider), of), of)
+        if of is not None and of in self.context.plan.providers:
+            return self._provided_stream(of)
         if of is None or of == self.log.data.target:
             values = self.log.target
         else:
             values = self.context.memo(("values", of), lambda: self.log.numbers(of))
         is_outcome = self.log.is_outcome(of)
-        enters = self.ticks.labels if is_outcome else self.ticks.events
-        known = ~np.isnan(values)
-        if enters is self.ticks.events and known.all():
+        is_known = ~np.isnan(values)
+        enters_with_event = not is_outcome or self.ticks.labels is self.ticks.events
+        if enters_with_event and is_known.all():
             steps = self.events
         else:
-            steps = self.sweep.steps(enters, known)
+            steps = self._steps(is_outcome, is_known)
         return Stream(steps, values, None if is_outcome else partial(gather, values, self.rows))
+
+    def _provided_stream(self, of: str) -> Stream:
+        plan = self.context.plan
+        provider = plan.providers[of]
+        view = self.owned_by(plan.path_of(provider), of, provider.filter_column)
+        stream = self.memo(("provided", of), lambda: provider.stream(view, of))
+        if not self._where:
+            return stream
+        if self.log.is_outcome(self._where):
+            problem = f"a filter on an outcome cannot be applied to {of}"
+            raise InputError(f"{self._generator}.where: {problem}. Filter on known columns.")
+        passes = self.log.numbers(self._where)[stream.steps] > 0
+        return replace(stream, steps=stream.steps[passes | (stream.steps < 0)])
 
     def _overall(self, statistic: Overall) -> Array:
         given = self.context.given_overall
         if given is None:
-            owner = self.owned_by(f"(all rows, of {statistic.of!r})", statistic.compute.__name__)
+            rows = statistic.where or "all rows"
+            name = f"({rows}, of {statistic.of!r})"
+            owner = self.owned_by(name, statistic.compute.__name__, statistic.where)
             return statistic.compute(owner, statistic.of)
         if statistic not in given:
             raise InputError(

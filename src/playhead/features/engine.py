@@ -15,9 +15,16 @@ from threadpoolctl import threadpool_limits
 
 from playhead.base.arrays import Array
 from playhead.base.work import in_parallel, require_memory
+from playhead.data.log import Log
 from playhead.features.context import FeatureContext, FittedGenerators, View
 from playhead.features.generator import portable
-from playhead.features.layout import DistinctNames, FeatureLayout, KeyGroup, PlacedPart
+from playhead.features.layout import (
+    DistinctNames,
+    FeatureLayout,
+    KeyGroup,
+    PlacedFormula,
+    PlacedPart,
+)
 from playhead.features.output import Output
 from playhead.features.plan import Plan
 from playhead.features.state import States
@@ -160,7 +167,15 @@ def dense_features(
     for path, features in known.items():
         lines = [i for i, column in enumerate(layout.columns) if column.generator == path]
         dense[lines] = features.dense
+    run_formulas(layout.formulas, context.log, reads.rows, dense)
     return Features(layout.columns, dense, [], ids)
+
+
+def run_formulas(formulas: Sequence[PlacedFormula], log: Log, rows: Array, dense: Array) -> None:
+    """Fill in the formulas' lines of `dense`, which has the other features of these rows."""
+    for formula, line, input_lines in formulas:
+        inputs = {name: dense[input_line] for name, input_line in input_lines.items()}
+        dense[line] = formula.compute(log, rows, inputs)
 
 
 def run_group(group: KeyGroup, views: Sequence[View], destination: Destination) -> None:
@@ -177,4 +192,4 @@ def run_group(group: KeyGroup, views: Sequence[View], destination: Destination) 
 
 
 def _view_for(placed: PlacedPart, view: View) -> View:
-    return view.owned_by(placed.generator, f"feature {placed.start}")
+    return view.owned_by(placed.generator, f"feature {placed.start}", placed.filter_column)

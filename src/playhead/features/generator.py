@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Annotated, ClassVar, Self, override
 
@@ -11,6 +11,7 @@ from pydantic import BeforeValidator, Field, model_validator
 from playhead.base.arrays import Array, Arrays
 from playhead.base.errors import InputError
 from playhead.base.settings import Names, Registry, Settings, as_list, wrong
+from playhead.data.derive import FILTER
 from playhead.data.ids import Ids
 from playhead.data.log import Log
 from playhead.data.settings import Data, Need
@@ -33,6 +34,17 @@ class Part:
     key: Key = ()
     uses: tuple[str, ...] = ()
     """The other columns or values that it reads, in case one comes from the snapshot."""
+
+
+@dataclass(frozen=True)
+class Formula:
+    """A feature that is worked out from a query's other features, once those are there."""
+
+    name: str
+    inputs: tuple[str, ...]
+    """The features that it reads: by their names, or by that of a generator with just one."""
+    compute: Callable[[Log, Array, Mapping[str, Array]], Array]
+    """`compute(log, rows, inputs)` gives its value for those rows of the log."""
 
 
 class Generator(Settings):
@@ -67,6 +79,11 @@ class Generator(Settings):
         """Whether it is defined outside Playhead."""
         return not type(self).__module__.startswith("playhead.")
 
+    @property
+    def filter_column(self) -> str | None:
+        """The column that marks the only events that it counts, if it has a filter."""
+        return None
+
     def needs(self, data: Data) -> Iterable[Need]:
         """Return the columns that it reads, and the keys and values of other generators."""
         return ()
@@ -78,7 +95,8 @@ class Generator(Settings):
         """
         if not self.is_plugin:
             return ()
-        numbers = [need.column for need in self.needs(data) if need.role == "number"]
+        needs = [need for need in self.needs(data) if not need.is_filter]
+        numbers = [need.column for need in needs if need.role == "number"]
         return [prior_of(of) for of in (None, data.target, *numbers)]
 
     def check(self, data: Data, clock: Clock) -> None:
@@ -100,6 +118,10 @@ class Generator(Settings):
 
     def parts(self, context: FeatureContext) -> Iterable[Part]:
         """Return its dense features."""
+        return ()
+
+    def formulas(self, is_feature: Callable[[str], bool]) -> Iterable[Formula]:
+        """Return its features of other features. `is_feature` tells those from columns by name."""
         return ()
 
     def blocks(self, context: FeatureContext, rows: Array) -> Iterable[Block]:
@@ -165,7 +187,30 @@ class Keyed(Generator):
                 yield Need(column, "id", f"keys[{i}]")
 
 
-class Statistic(Keyed):
+class Filtered(Keyed):
+    """A generator that follows history by key, and may leave events out."""
+
+    where: str | None = None
+    """SQL over an event's own row. Only the events that it holds for count."""
+
+    @property
+    @override
+    def filter_column(self) -> str | None:
+        return FILTER + self.where if self.where else None
+
+    @property
+    def filter_options(self) -> list[str]:
+        """What a feature's name says of the filter."""
+        return [self.filter_column] if self.filter_column else []
+
+    @override
+    def needs(self, data: Data) -> Iterator[Need]:
+        yield from super().needs(data)
+        if self.filter_column:
+            yield Need(self.filter_column, "number", "where", own_row=False, is_filter=True)
+
+
+class Statistic(Filtered):
     """A running statistic by key. A subclass names its outputs, and defines `advance`."""
 
     splits_by_key: ClassVar[bool] = True
@@ -185,7 +230,8 @@ class Statistic(Keyed):
     @override
     def parts(self, context: FeatureContext) -> Iterator[Part]:
         for key in self.all_keys():
-            names = [feature_name(output, key, *self.options()) for output in self.outputs()]
+            options = [*self.options(), *self.filter_options]
+            names = [feature_name(output, key, *options) for output in self.outputs()]
             yield Part(names, self.advance, key)
 
     def require_gaps(self, data: Data, clock: Clock) -> None:

@@ -5,9 +5,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
-from playhead.base.errors import InputError
+from playhead.base.errors import InputError, nearest
 from playhead.features.context import FeatureContext
-from playhead.features.generator import MOST_FEATURES, Part
+from playhead.features.generator import MOST_FEATURES, Formula, Part
 from playhead.features.plan import Plan
 from playhead.features.table import Feature
 
@@ -22,6 +22,15 @@ class PlacedPart(NamedTuple):
     """The number of its first feature."""
     on_snapshot: bool
     """Whether it rests on the snapshot, so that the snapshot's own rows must not get it."""
+    filter_column: str | None
+
+
+class PlacedFormula(NamedTuple):
+    """A formula, with its own place and those of its inputs among the dense features."""
+
+    formula: Formula
+    line: int
+    input_lines: dict[str, int]
 
 
 KeyGroup = list[PlacedPart]
@@ -30,20 +39,22 @@ KeyGroup = list[PlacedPart]
 
 @dataclass(frozen=True)
 class FeatureLayout:
-    """The dense features, and the parts that fill them."""
+    """The dense features, and the parts and formulas that fill them."""
 
     columns: list[Feature]
     groups: list[KeyGroup]
     """The largest comes first, so that the threads finish together."""
+    formulas: list[PlacedFormula]
+    """They come last, in this order."""
 
     @classmethod
     def of(
         cls, plan: Plan, context: FeatureContext, only: Callable[[Part], bool] | None = None
     ) -> Self:
-        """Lay out all the plan's parts.
+        """Lay out all the plan's features.
 
-        A generator that learns from other features picks their parts with `only`. It gets none
-        that rests on the snapshot.
+        A generator that learns from other features picks their parts with `only`. It gets no
+        formula, and no part that rests on the snapshot.
         """
         distinct = DistinctNames()
         columns: list[Feature] = []
@@ -55,15 +66,38 @@ class FeatureLayout:
                 on_snapshot = generator.on_snapshot or plan.on_snapshot([*part.key, *part.uses])
                 if only and (on_snapshot or not only(part)):
                     continue
+                placed = PlacedPart(part, path, len(columns), on_snapshot, generator.filter_column)
                 group = frozenset(part.key) or len(columns)  # a part with no key stands alone
-                groups.setdefault(group, []).append(
-                    PlacedPart(part, path, len(columns), on_snapshot)
-                )
+                groups.setdefault(group, []).append(placed)
                 columns += [Feature(distinct(name), path, part.key) for name in part.names]
                 if len(columns) > MOST_FEATURES:
                     problem = f"with it there are over {MOST_FEATURES:,} features, the limit"
                     raise InputError(f"{path}: {problem}. Declare fewer.")
-        return cls(columns, sorted(groups.values(), key=_cost, reverse=True))
+
+        formulas = []
+        for path, generator in plan.generators.items():
+            for formula in () if only else generator.formulas(plan.is_feature):
+                lines = {name: _line_of(name, columns, plan, path) for name in formula.inputs}
+                formulas.append(PlacedFormula(formula, len(columns), lines))
+                columns.append(Feature(distinct(formula.name), path))
+        return cls(columns, sorted(groups.values(), key=_cost, reverse=True), formulas)
+
+
+def _line_of(name: str, columns: list[Feature], plan: Plan, path: str) -> int:
+    """Return the place of the feature that a name in the formula at `path` means."""
+    names = [column.name for column in columns]
+    if name in names:
+        return names.index(name)
+    lines = [
+        i for i, column in enumerate(columns) if plan.generators[column.generator].name == name
+    ]
+    if len(lines) == 1:
+        return lines[0]
+    if lines:
+        problem = f'{name} has {len(lines)} features. Name one, such as "{names[lines[0]]}".'
+    else:
+        problem = f"no feature, and no formula above it, is called {name!r}. {nearest(name, names)}"
+    raise InputError(f"{path}.features: {problem}")
 
 
 class DistinctNames(Counter[str]):

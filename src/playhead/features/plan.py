@@ -1,12 +1,14 @@
 """A config's generators taken together: who provides what, and which columns they need."""
 
+import re
 from collections.abc import Iterable, Mapping
+from functools import cached_property
 from typing import Self
 
 from playhead.base.errors import InputError
 from playhead.data.log import Log
 from playhead.data.settings import Data, Need
-from playhead.features.generator import Generator
+from playhead.features.generator import Generator, portable
 from playhead.history.clocks import Clock
 
 
@@ -44,6 +46,12 @@ class Plan:
             if type(generator).fit is not Generator.fit
         }
 
+    @cached_property
+    def _with_formulas(self) -> list[Generator]:
+        return [
+            generator for generator in self.generators.values() if any(generator.formulas(bool))
+        ]
+
     def path_of(self, generator: Generator) -> str:
         """Return a generator's path in the config."""
         return next(path for path, other in self.generators.items() if other is generator)
@@ -54,12 +62,27 @@ class Plan:
         for path, generator in self.generators.items():
             for need in generator.needs(self.data):
                 need = need._replace(path=f"{path}.{need.path}")
+                if generator in self._with_formulas and self.is_feature(need.column):
+                    continue
                 if need.column not in self.providers:
                     needs.append(need)
                 elif not self._may_use(generator, need):
                     problem = f"{generator.kind} cannot use {need.column} here"
                     raise InputError(f"{need.path}: {problem}. Name a column.")
         return needs
+
+    def is_feature(self, name: str) -> bool:
+        """Return whether a name in a formula means a feature, and not a column."""
+        for generator in self.generators.values():
+            if name == generator.name or name.startswith(f"{generator.label}."):
+                return True
+            if any(name == formula.name for formula in generator.formulas(bool)):
+                return True
+        # Other features are called like `count(user+item; last 7d)`, after the columns they read.
+        match = re.fullmatch(r"[\w.]+\((?P<column>[^+;]+).*\)( #\d+)?", name)
+        others = [other for other in self.generators.values() if other not in self._with_formulas]
+        columns = {portable(column) for other in others for column in self._inputs(other)}
+        return bool(match and match["column"] in columns)
 
     def minds_ties(self, log: Log) -> bool:
         """Whether the order in which rows of one time fold in could change any feature."""
@@ -78,7 +101,11 @@ class Plan:
     def same_as(self, other: Self) -> dict[str, str]:
         """Map each generator that has the features of one in another plan to that one's path."""
         others = {other._recipe(generator): path for path, generator in other.generators.items()}
-        recipes = {path: self._recipe(generator) for path, generator in self.generators.items()}
+        recipes = {
+            path: self._recipe(generator)
+            for path, generator in self.generators.items()
+            if generator not in self._with_formulas  # their inputs may have changed
+        }
         return {path: others[recipe] for path, recipe in recipes.items() if recipe in others}
 
     def _recipe(self, generator: Generator) -> str:

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from playhead.auto.recipes.auto_keys import Keys, choose_keys
+from playhead.auto.recipes.auto_windows import add_trailing_windows, add_usual_values
 from playhead.auto.recipes.context import KeyLike, RecipeContext
 from playhead.auto.survey.known import most_telling
 from playhead.auto.survey.profile import Profile
@@ -30,6 +31,9 @@ def auto(context: RecipeContext) -> None:
     _add_recent_activity(context, keys)
     _add_outcome_histories(context, keys, is_skewed)
     _add_habits(context, keys)
+    if context.clock.kind == "time":
+        add_trailing_windows(context)
+        add_usual_values(context)
     _add_models(context, keys, is_skewed)
 
 

@@ -72,8 +72,7 @@ class RecipeContext:
 
         In `sql`, `{0}` stands for the first of the `columns`, `{1}` for the second, and so on.
         """
-        quoted = ['"' + column.replace('"', '""') + '"' for column in columns]
-        self.document.put(["data", "derive", name], sql.format(*quoted), reason)
+        self.document.put(["data", "derive", name], sql.format(*map(quoted, columns)), reason)
         return name
 
     def declared_features(self) -> list[str]:
@@ -196,6 +195,11 @@ class RecipeContext:
     def duration(self) -> dict[str, str] | None:
         """The `duration` and `unit` of a `listen_ratio`, if the log has times and durations."""
         return find_duration(self.log, [column.profile for column in self.of_kind("number")])
+
+
+def quoted(name: str) -> str:
+    """Return the name of a column or a feature as SQL needs it."""
+    return '"' + name.replace('"', '""') + '"'
 
 
 def _without_repeats(values: list[Any]) -> list[Any]:

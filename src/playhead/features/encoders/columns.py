@@ -1,14 +1,16 @@
 """Features of a row's own columns."""
 
+import zoneinfo
 from collections.abc import Iterator
 from functools import partial
 from typing import Annotated, ClassVar, Literal, get_args, override
 
 import numpy as np
-from pydantic import BeforeValidator, Field
+import pandas as pd
+from pydantic import AfterValidator, BeforeValidator, Field
 
 from playhead.base.arrays import Array
-from playhead.base.settings import Names, as_list
+from playhead.base.settings import SECOND, Names, as_list
 from playhead.data.ids import Ids
 from playhead.data.log import Log
 from playhead.data.settings import Data, Need
@@ -66,16 +68,23 @@ class Columns(_OfOwnRow):
             out[0, is_blank | is_new] = np.nan
 
 
+def _check_timezone(name: str) -> str:
+    if name != "UTC" and name not in zoneinfo.available_timezones():
+        raise ValueError(f"{name!r} is no time zone. Name one like Europe/Paris.")
+    return name
+
+
 @GENERATORS.register
 class Calendar(_OfOwnRow):
-    """Parts of the time, in UTC: `hour`, `weekday` (Monday is 0), `month` and `date` (days since
-    1970).
+    """Parts of the time: `hour`, `weekday` (Monday is 0), `month` and `date` (days since 1970).
 
     Each is also a key, such as `calendar.date`.
     """
 
     kind: str = "calendar"
     units: Annotated[tuple[Unit, ...], BeforeValidator(as_list)] = ("hour", "weekday")
+    timezone: Annotated[str, AfterValidator(_check_timezone)] = "UTC"
+    """Where the clocks are, such as `Europe/Paris`."""
 
     @override
     def check(self, data: Data, clock: Clock) -> None:
@@ -90,14 +99,21 @@ class Calendar(_OfOwnRow):
         return (Part([f"{self.label}.{unit}"], partial(self._fill, unit)) for unit in self.units)
 
     def _fill(self, unit: str, view: View, _: Ids, out: Array) -> None:
-        out[0] = _calendar(unit, view.own(view.context.seconds))
+        out[0] = _calendar(unit, self._local_seconds(view.own(view.log.when)))
 
     @override
     def key(self, context: FeatureContext, name: str) -> Ids:
         unit = name.rpartition(".")[2]
         offset = DATE_OFFSET if unit == "date" else 0
-        codes = _calendar(unit, context.seconds).astype(np.int32) + np.int32(offset)
+        seconds = self._local_seconds(context.log.when)
+        codes = _calendar(unit, seconds).astype(np.int32) + np.int32(offset)
         return Ids(codes, int(codes.max(initial=0)) + 1)
+
+    def _local_seconds(self, times: Array) -> Array:
+        if self.timezone != "UTC":
+            instants = pd.DatetimeIndex(times, tz="UTC")
+            times = instants.tz_convert(self.timezone).tz_localize(None).asi8
+        return times / SECOND
 
 
 def _calendar(unit: str, seconds: Array) -> Array:

@@ -11,7 +11,7 @@ from playhead.base.prefetch import prefetch_key
 from playhead.data.ids import Ids
 from playhead.data.settings import Data, Need
 from playhead.features.context import FeatureContext, Stream, View
-from playhead.features.generator import GENERATORS, Keyed, Part, feature_name
+from playhead.features.generator import GENERATORS, Filtered, Part, feature_name
 
 BIAS = np.dtype([("mean", np.float32), ("variance", np.float32)])
 CONSTANT = np.dtype([("mean", np.float64), ("variance", np.float64)])
@@ -36,7 +36,7 @@ class Learnt(NamedTuple):
 
 
 @GENERATORS.register
-class Additive(Keyed):
+class Additive(Filtered):
     """The target as a constant plus one bias per key, on the logit scale for a 0/1 target.
 
     Each bias has a variance, which starts as that of a mean of `alpha` labels. A label moves the

@@ -15,7 +15,7 @@ from playhead.data.settings import Data
 from playhead.features.context import FeatureContext, Stream, View
 from playhead.features.generator import (
     GENERATORS,
-    Keyed,
+    Filtered,
     Part,
     Statistic,
     feature_name,
@@ -90,7 +90,7 @@ def _count(steps: Array, keys: Array, state: Array, out: Array) -> None:
 
 
 @GENERATORS.register
-class Repeats(Keyed):
+class Repeats(Filtered):
     """A key within the user's history, say an artist.
 
     `share` is its part of the user's rows, `rows_since` how many rows the user has had since it
@@ -109,7 +109,8 @@ class Repeats(Keyed):
     @override
     def parts(self, context: FeatureContext) -> Iterator[Part]:
         for key in self.all_keys():
-            names = [feature_name(output, key) for output in ("share", "rows_since", "distinct")]
+            outputs = ("share", "rows_since", "distinct")
+            names = [feature_name(output, key, *self.filter_options) for output in outputs]
             key_with_user = tuple(dict.fromkeys([*context.log.data.user, *key]))
             yield Part(names, partial(self._fill, key), key_with_user)
 
