@@ -43,7 +43,7 @@ class Problem(NamedTuple):
 
 def read_problem(config_path, answers_path):
     """Make the features of the config's last model, for the training rows and the test rows."""
-    config, events, reader, _ = open_for_training(load_config(config_path))
+    config, events, reader, *_ = open_for_training(load_config(config_path))
     log = events.log
     model = config.models[-1]
     generators = config.generators(model)

@@ -57,6 +57,9 @@ Plugins = Annotated[bool, Option("--allow-plugins", help="Import the plugins tha
 Joins = Annotated[
     list[str] | None, Option(help="A newer side table, as FILE or NAME=FILE. Repeatable.")
 ]
+Logs = Annotated[
+    list[str] | None, Option(help="Newer events of a further log, as NAME=FILE. Repeatable.")
+]
 Cluster = Annotated[str | None, Option(help="Run on Dask: `local`, or the address of a scheduler.")]
 Answers = Annotated[str | None, Option(help="The test rows' labels, to add test scores.")]
 On = Annotated[str | None, Option(help="Rank the runs on this later file of labelled rows.")]
@@ -94,6 +97,17 @@ def _side_tables(joins: list[str] | None) -> dict[str, str] | list[str] | tuple[
     if all(NAMED_JOIN.match(join) and not Path(join).exists() for join in joins):
         return dict(join.split("=", 1) for join in joins)
     return joins
+
+
+def _further_logs(logs: list[str] | None) -> dict[str, str]:
+    """Return the files of `--log` by their logs' names."""
+    files = {}
+    for log in logs or ():
+        name, _, file = log.partition("=")
+        if not file or name in files:
+            raise InputError(f"--log {log}: write NAME=FILE, once for each further log.")
+        files[name] = file
+    return files
 
 
 @app.callback(invoke_without_command=True)
@@ -145,6 +159,10 @@ def init(
         str | None, Option(help="The rows to predict. Validation mirrors them.")
     ] = None,
     join: Annotated[list[str] | None, Option(help="A side table. Repeatable.")] = None,
+    log: Annotated[
+        list[str] | None,
+        Option(help="A further log of events: FILE, or FILE,user=COL,time=COL. Repeatable."),
+    ] = None,
     user: Annotated[list[str] | None, Option(help="The user's column. Repeatable.")] = None,
     item: Annotated[str | None, Option(help="The item's column.")] = None,
     time: Annotated[str | None, Option(help="The column of times.")] = None,
@@ -188,6 +206,7 @@ def init(
         out,
         test=test,
         join=join or (),
+        log=log or (),
         user=user,
         item=item,
         time=time,
@@ -236,18 +255,32 @@ def featurize(
 
 @app.command()
 def predict(
-    run: Run, file: Rows, out: OutTable, join: Joins = None, allow_plugins: Plugins = False
+    run: Run,
+    file: Rows,
+    out: OutTable,
+    join: Joins = None,
+    log: Logs = None,
+    allow_plugins: Plugins = False,
 ) -> None:
     """Predict rows. Their labels, if any, are ignored."""
-    playhead.predict(run, file, out, join=_side_tables(join), allow_plugins=allow_plugins)
+    playhead.predict(
+        run, file, out, join=_side_tables(join), log=_further_logs(log), allow_plugins=allow_plugins
+    )
 
 
 @app.command()
 def replay(
-    run: Run, file: Rows, out: OutTable, join: Joins = None, allow_plugins: Plugins = False
+    run: Run,
+    file: Rows,
+    out: OutTable,
+    join: Joins = None,
+    log: Logs = None,
+    allow_plugins: Plugins = False,
 ) -> None:
     """Tick by tick: predict labelled rows, then add them to history."""
-    playhead.replay(run, file, out, join=_side_tables(join), allow_plugins=allow_plugins)
+    playhead.replay(
+        run, file, out, join=_side_tables(join), log=_further_logs(log), allow_plugins=allow_plugins
+    )
 
 
 @app.command()
@@ -256,12 +289,17 @@ def observe(
     file: Rows,
     out: OutRun,
     join: Joins = None,
+    log: Annotated[
+        str | None, Option(help="The further log that the rows belong to, by its name.")
+    ] = None,
     force: Force = False,
     allow_plugins: Plugins = False,
 ) -> None:
     """Save the same models with more events in their history."""
     side_tables = _side_tables(join)
-    playhead.observe(run, file, out, join=side_tables, force=force, allow_plugins=allow_plugins)
+    playhead.observe(
+        run, file, out, join=side_tables, log=log, force=force, allow_plugins=allow_plugins
+    )
 
 
 @app.command()

@@ -15,7 +15,7 @@ from playhead.tasks.label import LabelTask
 
 def holdout_of(config):
     opened = open_for_training(load_config(config))
-    return LocalHoldout.of(opened.config, opened.events)
+    return LocalHoldout.of(opened.config, opened.events, opened.further)
 
 
 def test_a_run_beats_the_constant_and_predicts_in_the_order_of_its_input(log, later, tmp_path):

@@ -16,7 +16,6 @@ from playhead.base.arrays import Array
 from playhead.base.errors import InputError
 from playhead.data.arrow import as_arrow, is_text
 from playhead.data.sources import read_table
-from playhead.features.engine import Engine
 from playhead.features.generator import portable
 from playhead.history.store import EventStore
 from playhead.history.timeline import Timeline
@@ -73,7 +72,7 @@ class Featurizer(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         """As `fit`, and return each row's features from the rows before it."""
         opened = _read(X, y, self.data, features=self.features, clock=self.clock, seed=self.seed)
         timeline = Timeline.of(opened.events)
-        engine = Engine(opened.config.plan()).fit(timeline)
+        engine = opened.engine().fit(timeline)
         frame = features_of_events(engine, timeline).frame()
         self.reader_ = opened.reader
         self.history_ = History(opened.events.clock, engine, EventStore.of(opened.events.log))

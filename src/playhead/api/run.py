@@ -110,6 +110,7 @@ def observe(
     out: PathLike | None = None,
     *,
     join: Any = (),
+    log: str | None = None,
     force: bool = False,
     allow_plugins: bool = False,
 ) -> Run:
@@ -120,13 +121,14 @@ def observe(
         rows: A file or a frame of events, or of late labels. A row that the run has counts once.
         out: A folder to save the new run in.
         join: Newer side tables, as for `predict`.
+        log: The further log that the rows belong to. The main log by default.
         force: Replace a run that is in `out` already, which may be `run` itself.
         allow_plugins: Import the plugins that a saved run names, which runs their code.
     """
     if out is None:
-        return load(run, allow_plugins=allow_plugins).observe(rows, join)
+        return load(run, allow_plugins=allow_plugins).observe(rows, join, log)
     saving.check_destination(place(out), force, [rows])
     with locked(place(out)):  # two commands that update one run take turns
-        observed = load(run, allow_plugins=allow_plugins).observe(rows, join)
+        observed = load(run, allow_plugins=allow_plugins).observe(rows, join, log)
         observed.save(out, force)
     return observed

@@ -66,6 +66,10 @@ class Document:
                 "train": source.data.train,
                 "test": source.data.test,
                 "joins": [dict(join) for join in source.data.joins],
+                "logs": {
+                    name: dict(log) | {"joins": [dict(join) for join in log.joins]}
+                    for name, log in source.data.logs.items()
+                },
             }
             return cls(sections)
         if isinstance(source, Mapping):
@@ -187,8 +191,10 @@ class Document:
         for key in ("train", "test"):
             if data.get(key) is not None:
                 data[key] = self._name_from(folder, data[key])
-        for join in data.get("joins", ()):
-            join["file"] = self._name_from(folder, join["file"])
+        logs = list(data.get("logs", {}).values())
+        joins = [join for owner in (data, *logs) for join in owner.get("joins", ())]
+        for table in logs + joins:
+            table["file"] = self._name_from(folder, table["file"])
         if plugins := as_list(sections.get("plugins") or []):
             sections["plugins"] = [
                 self._name_from(folder, name) if name.endswith(".py") else name for name in plugins

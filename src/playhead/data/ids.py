@@ -178,6 +178,10 @@ class Vocabulary:
         """Return the text of each of these codes, or None for the missing id."""
         return self._labels.take(codes).to_pylist()
 
+    def labels_of(self, codes: Array) -> pa.Array:
+        """As `texts`, in the form that `lookup` takes."""
+        return self._labels.take(codes)
+
     def lookup(self, labels: pa.Array) -> Array:
         """Return the code of each label, or -1."""
         if len(labels) * 16 > len(self):
@@ -250,6 +254,10 @@ class OpenVocabulary(Vocabulary):
     @override
     def texts(self, codes: Array) -> list[str | None]:
         return [self._texts[code] for code in codes.tolist()]
+
+    @override
+    def labels_of(self, codes: Array) -> pa.Array:
+        return pa.array(self.texts(codes), pa.string())
 
     @override
     def lookup(self, labels: pa.Array) -> Array:

@@ -14,7 +14,7 @@ from playhead.data.ids import spell, spell_rows
 from playhead.data.joins import Side
 from playhead.data.log import Facts
 from playhead.data.numbers import INT64_LIMIT, Type, to_numbers, type_of
-from playhead.data.settings import EVERYONE, Data
+from playhead.data.settings import EVERYONE, NO_TARGET, Data
 from playhead.data.tables import Cells, Table
 from playhead.data.times import ISO, find_format, to_seconds, to_time
 
@@ -54,6 +54,9 @@ class JoinedTable:
             joined: How many of the side tables it may be in, from the first. All by default.
         """
         derived_names = list(self.data.derive)[:derived]
+        own_name = self.data.aliases.get(name, name)
+        if own_name in derived_names or own_name not in self.data.derive:
+            name = own_name
         if name in derived_names:
             above = derived_names.index(name)
             return self._memo((name, joined), lambda: self._derive(name, above, joined))
@@ -66,10 +69,11 @@ class JoinedTable:
             side = self._side_with(name, path, derived_names, joined)
             return Found(side.cells(name), side.number)
         if not is_here and path.startswith("features"):
-            raise InputError(
-                f"{path}: {self.table.source} has no column {name!r}, unlike the training file. "
-                "Add it or, if it is known only after the event, list it in data.outcomes."
-            )
+            problem = f"{self.table.source} has no column {name!r}, unlike the training file"
+            remedy = "Add it"
+            if self.data.target != NO_TARGET:
+                remedy += " or, if it is known only after the event, list it in data.outcomes"
+            raise InputError(f"{path}: {problem}. {remedy}.")
         return Found(self.table.cells(name, path))
 
     def cells(self, name: str, path: str, joined: int | None = None) -> Cells:

@@ -198,6 +198,10 @@ class Log:
         taken = mapper(Shuffle(rows, len(self)), self.arrays.values())
         return replace(self, arrays=dict(zip(self.arrays, taken, strict=True)))
 
+    def head(self, count: int) -> Self:
+        """Return its first rows, without a copy."""
+        return replace(self, arrays={name: values[:count] for name, values in self.arrays.items()})
+
     def followed_by(self, later: Self) -> Self:
         """Return both logs' rows. `later` must have been read with this log's vocabularies."""
         arrays = {
@@ -205,6 +209,13 @@ class Log:
             for name, values in self.arrays.items()
         }
         return replace(later, arrays=arrays)
+
+    def flat(self) -> Self:
+        """Return it with a value for each row in the columns of side tables too, and no links."""
+        arrays = {name: own for name, own in self.arrays.items() if not name.startswith("link:")}
+        for name, (link, values) in self.sides.items():
+            arrays[name] = gather(values, self.arrays[link])
+        return replace(self, arrays=dict(sorted(arrays.items())), sides={})
 
     def event_hashes(self) -> Array:
         """Hash each row's user, item and time. No label or choice of features changes it."""

@@ -15,7 +15,7 @@ from playhead.data.joins import Side
 from playhead.data.log import Facts, Log
 from playhead.data.log_builder import CellCache, Labels, LogBuilder, NeedsByRole
 from playhead.data.numbers import find_classes
-from playhead.data.settings import Data, Join, Need
+from playhead.data.settings import NO_TARGET, Data, Need, as_source, stem_of
 from playhead.data.sources import read_table
 from playhead.data.tables import Table, loose
 
@@ -34,6 +34,8 @@ class Reader:
     It holds only the classes and the history's ids, so rows to predict cannot make it grow without
     bound.
     """
+    further: dict[str, Reader] = field(default_factory=dict)
+    """The readers of the further logs."""
 
     def __post_init__(self) -> None:
         # A filter is read as one more derived column.
@@ -107,8 +109,9 @@ class Reader:
         joined = self._join(table)
         self._require_outcomes(joined)
         self._refuse_leakage()
-        target = joined.cells(data.target, "data.target")
-        self.facts.classes = find_classes(target, data.task, data.positive, data.decimal)
+        if data.target != NO_TARGET:
+            target = joined.cells(data.target, "data.target")
+            self.facts.classes = find_classes(target, data.task, data.positive, data.decimal)
         self.facts.matched = joined.matches()
         self.facts.columns = list(table.names)
         log = self._read(joined, None, "required")
@@ -123,7 +126,7 @@ class Reader:
         """Return rows for the history, with labels or without."""
         joined = self._join(table)
         target = self.data.target
-        if len(table) > 1 and not joined.has(target):
+        if len(table) > 1 and target != NO_TARGET and not joined.has(target):
             logger.info(
                 "%s has no column %r, so its rows come without labels.", table.source, target
             )
@@ -162,6 +165,7 @@ class Reader:
             names.update(inputs_of(name, sql))
         for join in data.joins:
             names.update(join.by)
+        names.update([data.aliases.get(str(name)) for name in names])
         return {name for name in names if name}
 
     def _join(self, table: Table) -> JoinedTable:
@@ -259,7 +263,7 @@ class Reader:
 
 def _by_join_name(files: Iterable[Any], names: list[str]) -> dict[str, Any]:
     """Name each file as a join would. One file for a run's only join may have any name."""
-    named = {Join(file=file, by={"": ""}).label(0): file for file in files}
+    named = {stem_of(as_source(file)) or "join0": file for file in files}
     if len(names) == len(named) == 1:
         return dict(zip(names, named.values(), strict=True))
     return named

@@ -5,18 +5,20 @@ import os
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, Any, Literal, NamedTuple, Self
+from typing import Annotated, Any, Literal, NamedTuple, Self, override
 
 from pydantic import AfterValidator, BeforeValidator, Field, PlainSerializer, model_validator
 
 from playhead.base.places import Place, Url, place
-from playhead.base.settings import Names, Settings, as_list, wrong
+from playhead.base.settings import Duration, Names, Settings, as_list, wrong
 from playhead.data.databases import Database
 from playhead.data.text import Quote
 
 FRAME = "(a frame)"
 EVERYONE = "(all)"
 """The user of a log that has no column for one. Its rows are one stream."""
+NO_TARGET = "(no target)"
+"""The target of a log that has none. All its labels are blank."""
 
 
 def is_frame(source: Any) -> bool:
@@ -34,6 +36,15 @@ def as_source(given: Any) -> Any:
     if not isinstance(given, str | Path):
         return given
     return Database.named_by(str(given)) or place(given)
+
+
+def stem_of(source: Any) -> str | None:
+    """Return the name of a file without its suffixes, or of a database's table."""
+    if isinstance(source, Path | Url):
+        return source.name.split(".")[0]
+    if isinstance(source, Database) and not source.is_query:
+        return source.selection.split(".")[-1]
+    return None
 
 
 def moved(source: Any, move: Callable[[Path], Place]) -> Any:
@@ -139,13 +150,26 @@ class Join(TextFile):
 
     def label(self, number: int) -> str:
         """Return its name, given that it is `data.joins[number]`."""
-        if self.name:
-            return self.name
-        if isinstance(self.file, Path | Url):
-            return self.file.name.split(".")[0]
-        if isinstance(self.file, Database) and not self.file.is_query:
-            return self.file.selection.split(".")[-1]
-        return f"join{number}"
+        return self.name or stem_of(self.file) or f"join{number}"
+
+
+class FurtherLog(TextFile):
+    """A log of other events. Each enters history whole, at its own time, on every clock."""
+
+    file: Source
+    time: str | None = None
+    """By default, its column has the name that the main log's has."""
+    user: Names | None = None
+    """Likewise. An empty list says that the log has no users."""
+    item: str | None = None
+    id: str | None = None
+    """It shows that an event is sent again, and orders the events of one time."""
+    lag: Duration | None = None
+    """It is added to every time, for events that are known only so much later."""
+    joins: tuple[Join, ...] = ()
+    derive: dict[str, str] = Field(default_factory=dict)
+    formats: dict[str, str] = Field(default_factory=dict)
+    decimal: Literal[".", ","] | None = None
 
 
 class Data(TextFile):
@@ -163,6 +187,8 @@ class Data(TextFile):
     """A column that weighs each row in losses and metrics."""
     outcomes: Names = ()
     joins: tuple[Join, ...] = ()
+    logs: dict[str, FurtherLog] = Field(default_factory=dict)
+    """Further logs, by the names that a statistic's `log` calls them."""
     derive: dict[str, str] = Field(default_factory=dict)
     task: Literal["classification", "regression"] | None = None
     positive: str | None = None
@@ -186,6 +212,40 @@ class Data(TextFile):
                 )
         return self
 
+    @model_validator(mode="after")
+    def _check_logs(self) -> Self:
+        if self.logs and not self.time:
+            raise wrong("logs", "needs the main log's times. Name their column in data.time.")
+        for name, log in self.logs.items():
+            if log.user and (not self.has_users or len(log.user) != len(self.user)):
+                problem = "needs as many columns as data.user has, since it answers to their names."
+                raise wrong(f"logs.{name}.user", problem)
+            if log.item and not self.item:
+                raise wrong(f"logs.{name}.item", "needs data.item, to whose name it answers.")
+        return self
+
+    @property
+    def aliases(self) -> dict[str, str]:
+        """For each name that stands for another column, that column."""
+        return {}
+
+    def of_log(self, name: str, aliases: dict[str, str]) -> FurtherData:
+        """Return the roles of a further log, in which some more `aliases` stand for columns."""
+        log = self.logs[name]
+        roles = dict(zip(self.user, log.user or self.user, strict=True))
+        if self.item and log.item:
+            roles[self.item] = log.item
+        settings = {setting: value for setting, value in log if setting != "file"}
+        settings |= {
+            "train": log.file,
+            "target": NO_TARGET,
+            "time": log.time or self.time,
+            "user": () if log.user == () else self.user,
+            "item": log.item and self.item,
+            "renamed": roles | {alias: roles.get(own, own) for alias, own in aliases.items()},
+        }
+        return FurtherData(**settings)
+
     @property
     def headers(self) -> list[tuple[str, ...]]:
         """The names that a file without a header may have: all, or those known beforehand."""
@@ -208,9 +268,29 @@ class Data(TextFile):
 
     @property
     def sources(self) -> list[Any]:
-        """The training file, the test file if there is one, and the side tables."""
+        """The training file, the test file if there is one, the side tables and further logs."""
         sources = [self.train, self.test, *(join.file for join in self.joins)]
+        for log in self.logs.values():
+            sources += [log.file, *(join.file for join in log.joins)]
         return [source for source in sources if source is not None]
+
+    def with_sources(self, change: Callable[[Any], Any]) -> Self:
+        """Return these settings with each of the `sources` changed."""
+
+        def with_file[T: (Join, FurtherLog)](table: T) -> T:
+            return table.model_copy(update={"file": change(table.file)})
+
+        logs = {
+            name: with_file(log).model_copy(update={"joins": tuple(map(with_file, log.joins))})
+            for name, log in self.logs.items()
+        }
+        changed = {
+            "train": change(self.train),
+            "test": None if self.test is None else change(self.test),
+            "joins": tuple(map(with_file, self.joins)),
+            "logs": logs,
+        }
+        return self.model_copy(update=changed)
 
     def located(self, folder: Place) -> Self:
         """Return these settings with relative paths taken from `folder`."""
@@ -218,7 +298,16 @@ class Data(TextFile):
         def locate(path: Path) -> Place:
             return path if path.is_absolute() else folder / path.as_posix()
 
-        train = moved(self.train, locate)
-        test = moved(self.test, locate)
-        joins = [join.model_copy(update={"file": moved(join.file, locate)}) for join in self.joins]
-        return self.model_copy(update={"train": train, "test": test, "joins": tuple(joins)})
+        return self.with_sources(lambda source: moved(source, locate))
+
+
+class FurtherData(Data):
+    """The roles of a further log. Its user and its item go by the main log's names for them."""
+
+    renamed: dict[str, str]
+    lag: Duration | None
+
+    @property
+    @override
+    def aliases(self) -> dict[str, str]:
+        return self.renamed

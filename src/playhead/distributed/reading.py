@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -23,8 +24,10 @@ from playhead.data.sources import Batch, files_of, read_table, row_groups, stack
 from playhead.data.tables import Table
 from playhead.distributed.partitions import Partition, discard
 from playhead.distributed.workers import Workers
+from playhead.features.engine import Engine
 from playhead.pipelines.config import Config
-from playhead.pipelines.opening import with_clock_and_validation
+from playhead.pipelines.history import engine_with
+from playhead.pipelines.opening import read_further_logs, with_clock_and_validation
 
 SLICE_ROWS = 2**21
 SAMPLE_ROWS = 200_000
@@ -45,6 +48,13 @@ class Job:
     """The log without its rows: its settings, vocabularies, side tables and end."""
     folder: Path
     """The scratch folder, which all workers see."""
+    further: dict[str, Log]
+    """The further logs, which every worker holds whole."""
+
+    @cached_property
+    def engine(self) -> Engine:
+        """The config's engine."""
+        return engine_with(self.config.plan(), self.further)
 
     @property
     def rows(self) -> int:
@@ -58,10 +68,15 @@ class Job:
 
     def arrays_for(self, *columns: str | None) -> list[str]:
         """Return the names of the arrays that give a log these columns, even from side tables."""
+        wanted = set(columns)
+        for name, provider in self.engine.plan.providers.items():
+            if name in columns:
+                wanted.add(self.schema.data.user_column)
+                wanted.update(need.column for need in provider.needs(self.schema.data))
         needed = []
         for name in self.schema.arrays:
             role, _, column = name.partition(":")
-            if role in ("target", "time", "link") or column in columns:
+            if role in ("target", "time", "link") or column in wanted:
                 needed.append(name)
         return needed
 
@@ -82,13 +97,15 @@ class SlicedLog:
     """In the file's order."""
     labels: LabelSummary
     notes: list[str]
+    further: dict[str, Log]
 
     def job(self, folder: Path, later: Log | None = None) -> Job:
         """Return the job for this log. The `later` rows, which are to be predicted, may add ids."""
         schema = self.schema
         if later is not None:
             schema = replace(schema, vocabularies=later.vocabularies)
-        return Job(self.config.model_copy(update={"data": schema.data}), schema, folder)
+        config = self.config.model_copy(update={"data": schema.data})
+        return Job(config, schema, folder, self.further)
 
 
 def read_log(workers: Workers, config: Config) -> SlicedLog:
@@ -128,7 +145,8 @@ def read_log(workers: Workers, config: Config) -> SlicedLog:
     end = End(last_place, last_time)
     schema = replace(schema, vocabularies=schema.vocabularies | vocabularies, part_of=end)
     labels = LabelSummary.of_parts([part.labels for part in parts])
-    return SlicedLog(config, reader, schema, slices, labels, notes)
+    further = read_further_logs(config, reader, schema)
+    return SlicedLog(config, reader, schema, slices, labels, notes, further)
 
 
 def _schema_of(sample: Log) -> Log:

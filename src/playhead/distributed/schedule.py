@@ -11,8 +11,7 @@ from playhead.base.errors import InputError
 from playhead.data.log import Log
 from playhead.distributed.reading import Job
 from playhead.features.context import SHARD_REMEDY, Overall, View
-from playhead.features.engine import Engine
-from playhead.features.layout import FeatureLayout, KeyGroup, PlacedFormula
+from playhead.features.layout import FeatureLayout, KeyGroup, PlacedFormula, PlacedLog
 from playhead.features.plan import Plan
 from playhead.features.state import Key
 from playhead.features.table import Feature
@@ -39,12 +38,13 @@ def refuse_what_does_not_split(config: Config) -> None:
 
 def _generator_problems(config: Config) -> Iterator[str]:
     lost_columns = set[str]()
-    for path, generator in config.generators().items():
+    generators = {path: own for path, own in config.generators().items() if not own.further_log}
+    for path, generator in generators.items():
         if not (generator.splits_by_key and generator.keeps_warm):
             named = f" (named {generator.name})" if generator.name else ""
             yield f"{path}: {generator.kind} cannot be partitioned by key{named}."
             lost_columns |= {offer.column for offer in generator.provides()}
-    for path, generator in config.generators().items():
+    for path, generator in generators.items():
         if not generator.splits_by_key:
             continue
         lacking = lost_columns & {need.column for need in generator.needs(config.data)}
@@ -96,12 +96,13 @@ class Schedule:
     shuffles: list[ColumnShuffle]
     of_own_row: list[KeyGroup]
     """The parts with no key, which need no history."""
+    further: list[PlacedLog]
     formulas: list[PlacedFormula]
 
     @classmethod
     def of(cls, job: Job) -> Self:
         """Return the schedule of a job's config."""
-        plan = job.config.plan()
+        plan = job.engine.plan
         layout = FeatureLayout.of(plan, view_without_history(job, job.schema).context)
         by_column: dict[str | None, list[KeyGroup]] = {}
         for group in layout.groups:
@@ -110,7 +111,7 @@ class Schedule:
         shuffles = [
             _shuffle_for(job, plan, str(column), groups) for column, groups in by_column.items()
         ]
-        return cls(layout.columns, shuffles, of_own_row, layout.formulas)
+        return cls(layout.columns, shuffles, of_own_row, layout.further, layout.formulas)
 
     @property
     def overall(self) -> list[Overall]:
@@ -124,7 +125,7 @@ def view_without_history(job: Job, log: Log) -> View:
     rows = np.arange(len(log), dtype=np.int32)
     ticks = np.zeros(len(log), np.int64)
     timeline = Timeline(job.config.the_clock, log, Ticks(ticks, ticks), rows, event_count=0)
-    context = Engine(job.config.plan()).context(timeline)
+    context = job.engine.context(timeline)
     return View(context, Sweep(history=rows[:0], reads=rows, ticks=ticks))
 
 

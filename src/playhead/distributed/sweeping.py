@@ -18,7 +18,7 @@ from playhead.distributed.reading import Job
 from playhead.distributed.schedule import ColumnShuffle, Schedule, view_without_history
 from playhead.distributed.workers import Shared, Workers
 from playhead.features.context import Overall, View
-from playhead.features.engine import Engine, run_formulas, run_group
+from playhead.features.engine import run_formulas, run_further, run_group
 from playhead.features.table import Features
 
 SLICES_PER_SHARD = 4
@@ -52,7 +52,7 @@ class SliceFeatures:
 
     def features(self, job: Job, schedule: Schedule, chosen: Array | None = None) -> Features:
         """Return the features of the rows that were read, or of the `chosen` places among them."""
-        reads_columns = schedule.of_own_row or schedule.formulas
+        reads_columns = schedule.of_own_row or schedule.further or schedule.formulas
         log = job.log(self.arrays() if reads_columns else self.arrays("target"))
         if chosen is not None:
             log = log.take(chosen)
@@ -66,6 +66,7 @@ class SliceFeatures:
         view = view_without_history(job, log)
         for group in schedule.of_own_row:
             run_group(group, [view], _InPlace(dense))
+        run_further(schedule.further, view.context, view.rows, dense)
         run_formulas(schedule.formulas, log, view.rows, dense)
         return Features(schedule.columns, dense, [], {})
 
@@ -203,7 +204,7 @@ def _sweep_shard(
 
 
 def _view_of(job: Job, chunk: Chunk) -> View:
-    return View(Engine(job.config.plan()).context(chunk.timeline, chunk.states), chunk.sweep)
+    return View(job.engine.context(chunk.timeline, chunk.states), chunk.sweep)
 
 
 def _lines_of(statistic: Overall, arrays: Arrays) -> Array:

@@ -33,13 +33,12 @@ from playhead.distributed.schedule import Schedule, refuse_what_does_not_split
 from playhead.distributed.splitting import TRAINS, Split, split_shards, with_choices
 from playhead.distributed.sweeping import sweep
 from playhead.distributed.workers import Shared, Workers
-from playhead.features.engine import Engine
 from playhead.history.queries import Queries
 from playhead.history.store import EventStore
 from playhead.pipelines import record
 from playhead.pipelines.config import Config
 from playhead.pipelines.fitting import QuerySet
-from playhead.pipelines.history import History
+from playhead.pipelines.history import History, engine_with
 from playhead.pipelines.holdout import Holdout
 from playhead.pipelines.opening import with_metric
 from playhead.pipelines.run import TrainedRun
@@ -192,7 +191,8 @@ class ClusterBackend:
 
     def _history_of(self, log: Log) -> History:
         events = EventStore.of(replace(log, part_of=None))
-        return History(self.config.the_clock, Engine(self.config.plan()), events)
+        engine = engine_with(self.config.plan(), self._log.further)
+        return History(self.config.the_clock, engine, events)
 
     def _mapped(self, name: str) -> Array:
         """Copy one array of the whole log to a file with no name, and map it into memory."""

@@ -1,5 +1,6 @@
 """Generators of features. Importing this package registers the built-in ones."""
 
+from playhead.features import further  # noqa: F401
 from playhead.features.context import FeatureContext, View
 from playhead.features.embeddings import factorizations  # noqa: F401
 from playhead.features.encoders import columns, encodings, formulas  # noqa: F401

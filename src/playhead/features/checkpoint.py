@@ -19,6 +19,7 @@ from playhead.base.arrays import Array
 from playhead.base.paged import PagedArray
 from playhead.data.ids import Ids
 from playhead.data.sources import fingerprint
+from playhead.features.context import FeatureContext
 from playhead.features.engine import Engine
 from playhead.features.state import KeptStates, StateName, Undo
 from playhead.features.table import Features
@@ -123,7 +124,8 @@ class Checkpoint:
         undo = Undo()
         with self._guarded():
             try:
-                return self._sweep(timeline, queries, undo)
+                with self._sweeping(timeline, queries, undo) as (context, reads):
+                    return self.engine.features(context, reads)
             finally:
                 self.states.take_back(undo)
 
@@ -171,26 +173,24 @@ class Checkpoint:
         tick = np.array([floor])
         spare = Queries.of(events.log.take(np.zeros(1, np.int32)), Ticks(tick, tick))
         with self._guarded(is_safe=False):
-            self._sweep(Timeline.of(events, spare), spare, undo, flow.earliest_time(floor))
+            with self._sweeping(Timeline.of(events, spare), spare, undo) as (context, reads):
+                context.earliest_query = flow.earliest_time(floor)
+                self.engine.fold(context, reads)
             if self._looks_back:
                 self._note_latest(flow, events, rows, floor, undo)
             self._remember(undo)
             self.floor = int(floor)
 
-    def _sweep(
-        self,
-        timeline: Timeline,
-        queries: Queries,
-        undo: Undo | None,
-        earliest_query: int | None = None,
-    ) -> Features:
+    @contextmanager
+    def _sweeping(
+        self, timeline: Timeline, queries: Queries, undo: Undo | None
+    ) -> Iterator[tuple[FeatureContext, Reads]]:
+        """Give what the engine needs to go on from these states, which meanwhile note in `undo`."""
         rows, sweeps = timeline.reads(queries)
         reads = Reads(rows, [replace(sweep, floor=self.floor) for sweep in sweeps])
-        context = self.engine.context(timeline, self.states)
-        context.earliest_query = earliest_query
         self.states.undo = undo
         try:
-            return self.engine.features(context, reads)
+            yield self.engine.context(timeline, self.states), reads
         finally:
             self.states.undo = None
 
@@ -237,7 +237,7 @@ class Checkpoint:
 
     @property
     def _looks_back(self) -> bool:
-        generators = self.engine.plan.generators.values()
+        generators = self.engine.plan.of_main_log.values()
         return any(generator.needs_adjacent_events for generator in generators)
 
     def _with_neighbours(self, flow: Flow, rows: Array, start: Entered, end: Entered) -> Array:

@@ -15,6 +15,8 @@ from playhead.base.work import Memo
 from playhead.data.ids import Ids
 from playhead.data.log import Log
 from playhead.features.state import KeptStates, Key, StateName, States
+from playhead.features.table import Features
+from playhead.history.latest import LatestValues
 from playhead.history.sweep import Sweep
 from playhead.history.timeline import Timeline
 
@@ -61,6 +63,20 @@ class Overall(NamedTuple):
     """The filter's column, if it has one. A view fills in that of its generator."""
 
 
+class FurtherHistory(Protocol):
+    """A further log, with the statistics that the config keeps over it."""
+
+    @property
+    def schema(self) -> Log:
+        """The log without its rows."""
+
+    def features(self, rows: Log, /) -> Features:
+        """Return those statistics for rows that have its codes, each from before its own time."""
+
+    def latest_values(self, by: str, of: str, /) -> LatestValues:
+        """Return the index of one column's values by another."""
+
+
 class _Generator(Protocol):
     """What a context asks of a generator."""
 
@@ -95,6 +111,7 @@ class FeatureContext:
     """On a shard, which lacks other keys' rows: the statistics of all rows, for each of its own."""
     earliest_query: int | None = None
     """If it is given, no query that these states will serve has an earlier time."""
+    further: Mapping[str, FurtherHistory] = field(default_factory=dict)
     memo: Memo = field(default_factory=Memo)
 
     @property

@@ -16,13 +16,15 @@ from threadpoolctl import threadpool_limits
 from playhead.base.arrays import Array
 from playhead.base.work import in_parallel, require_memory
 from playhead.data.log import Log
-from playhead.features.context import FeatureContext, FittedGenerators, View
+from playhead.features.context import FeatureContext, FittedGenerators, FurtherHistory, View
+from playhead.features.further import further_features
 from playhead.features.generator import portable
 from playhead.features.layout import (
     DistinctNames,
     FeatureLayout,
     KeyGroup,
     PlacedFormula,
+    PlacedLog,
     PlacedPart,
 )
 from playhead.features.output import Output
@@ -42,11 +44,17 @@ class Destination(Protocol):
 
 
 class Engine:
-    """A plan's generators, with what they have learnt."""
+    """A plan's generators, with what they have learnt, and the further logs that they read."""
 
-    def __init__(self, plan: Plan, fitted: FittedGenerators | None = None) -> None:
+    def __init__(
+        self,
+        plan: Plan,
+        fitted: FittedGenerators | None = None,
+        further: Mapping[str, FurtherHistory] | None = None,
+    ) -> None:
         self.plan = plan
         self.fitted = fitted or FittedGenerators()
+        self.further = further or {}
         self._layout: FeatureLayout | None = None
 
     def fit(
@@ -77,14 +85,16 @@ class Engine:
         for generator in unfitted:
             generator.require_libraries()
             generator.load()
-        context = FeatureContext(self.plan, timeline, self.fitted, snapshot=snapshot)
+        context = self.context(timeline)
+        context.snapshot = snapshot
         with threadpool_limits(1):  # results must not depend on the number of threads
             in_parallel(context.fitted, unfitted, "fitting generators")
         return self
 
     def context(self, timeline: Timeline, states: States | None = None) -> FeatureContext:
         """Return the context of a timeline. By default its states begin empty, and are not kept."""
-        return FeatureContext(self.plan, timeline, self.fitted, states or States())
+        states = states or States()
+        return FeatureContext(self.plan, timeline, self.fitted, states, further=self.further)
 
     def layout(self, context: FeatureContext) -> FeatureLayout:
         """Return the dense features and their parts, which are the same in every context."""
@@ -117,6 +127,10 @@ class Engine:
         id_columns = [name for name in (data.user_column, data.item) if name and with_ids]
         features = dense_features(context, reads, self.layout(context), known, id_columns)
         return replace(features, blocks=self._blocks(context, reads.rows, features, known))
+
+    def fold(self, context: FeatureContext, reads: Reads) -> None:
+        """Run the sweeps for their states alone."""
+        dense_features(context, reads, replace(self.layout(context), further=[], formulas=[]))
 
     def _blocks(
         self, context: FeatureContext, rows: Array, dense: Features, known: Mapping[str, Features]
@@ -167,8 +181,22 @@ def dense_features(
     for path, features in known.items():
         lines = [i for i, column in enumerate(layout.columns) if column.generator == path]
         dense[lines] = features.dense
+    unknown_logs = [
+        placed
+        for placed in layout.further
+        if any(layout.columns[line].generator not in known for line in placed.lines)
+    ]
+    run_further(unknown_logs, context, reads.rows, dense)
     run_formulas(layout.formulas, context.log, reads.rows, dense)
     return Features(layout.columns, dense, [], ids)
+
+
+def run_further(
+    logs: Sequence[PlacedLog], context: FeatureContext, rows: Array, dense: Array
+) -> None:
+    """Fill in the further logs' lines of `dense`, for these rows of the timeline."""
+    for name, keys, lines in logs if len(rows) else ():
+        dense[lines] = further_features(context, name, keys, rows)
 
 
 def run_formulas(formulas: Sequence[PlacedFormula], log: Log, rows: Array, dense: Array) -> None:

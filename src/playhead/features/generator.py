@@ -84,6 +84,11 @@ class Generator(Settings):
         """The column that marks the only events that it counts, if it has a filter."""
         return None
 
+    @property
+    def further_log(self) -> str | None:
+        """The further log whose events it follows, if it does not follow the main log's."""
+        return None
+
     def needs(self, data: Data) -> Iterable[Need]:
         """Return the columns that it reads, and the keys and values of other generators."""
         return ()
@@ -188,8 +193,10 @@ class Keyed(Generator):
 
 
 class Filtered(Keyed):
-    """A generator that follows history by key, and may leave events out."""
+    """A generator that follows the history of some log by key, and may leave events out."""
 
+    log: str | None = None
+    """One of `data.logs`. The main log by default."""
     where: str | None = None
     """SQL over an event's own row. Only the events that it holds for count."""
 
@@ -199,9 +206,22 @@ class Filtered(Keyed):
         return FILTER + self.where if self.where else None
 
     @property
+    @override
+    def further_log(self) -> str | None:
+        return self.log
+
+    @property
+    def reads_target(self) -> bool:
+        """Whether it is of no use without labels, which a further log does not have."""
+        return False
+
+    @property
     def filter_options(self) -> list[str]:
-        """What a feature's name says of the filter."""
-        return [self.filter_column] if self.filter_column else []
+        """What a feature's name says of the log and the filter."""
+        options = [f"in {self.log}"] if self.log else []
+        if self.filter_column:
+            options.append(self.filter_column)
+        return options
 
     @override
     def needs(self, data: Data) -> Iterator[Need]:
@@ -252,6 +272,11 @@ class ValueStatistic(Statistic):
     of: str | None = None
     """The target by default. Or an outcome, any column of numbers, or a value that a generator
     provides."""
+
+    @property
+    @override
+    def reads_target(self) -> bool:
+        return not self.of
 
     @override
     def needs(self, data: Data) -> Iterator[Need]:

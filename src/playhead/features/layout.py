@@ -1,7 +1,7 @@
 """Which features a plan has, what they are called, and which of them are computed together."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
@@ -33,6 +33,15 @@ class PlacedFormula(NamedTuple):
     input_lines: dict[str, int]
 
 
+class PlacedLog(NamedTuple):
+    """A further log, with the places of its statistics among the dense features."""
+
+    name: str
+    keys: list[str]
+    """The columns that a query and its events are matched by."""
+    lines: list[int]
+
+
 KeyGroup = list[PlacedPart]
 """Parts with the same key. One thread computes them, so that the key is numbered once."""
 
@@ -44,6 +53,7 @@ class FeatureLayout:
     columns: list[Feature]
     groups: list[KeyGroup]
     """The largest comes first, so that the threads finish together."""
+    further: list[PlacedLog]
     formulas: list[PlacedFormula]
     """They come last, in this order."""
 
@@ -54,13 +64,13 @@ class FeatureLayout:
         """Lay out all the plan's features.
 
         A generator that learns from other features picks their parts with `only`. It gets no
-        formula, and no part that rests on the snapshot.
+        formula, nothing from a further log, and no part that rests on the snapshot.
         """
         distinct = DistinctNames()
         columns: list[Feature] = []
         groups: dict[object, KeyGroup] = {}
         for path, generator in plan.generators.items():
-            if only and generator.on_snapshot:
+            if only and (generator.on_snapshot or generator.further_log):
                 continue
             for part in generator.parts(context):
                 on_snapshot = generator.on_snapshot or plan.on_snapshot([*part.key, *part.uses])
@@ -68,7 +78,8 @@ class FeatureLayout:
                     continue
                 placed = PlacedPart(part, path, len(columns), on_snapshot, generator.filter_column)
                 group = frozenset(part.key) or len(columns)  # a part with no key stands alone
-                groups.setdefault(group, []).append(placed)
+                if not generator.further_log:
+                    groups.setdefault(group, []).append(placed)
                 columns += [Feature(distinct(name), path, part.key) for name in part.names]
                 if len(columns) > MOST_FEATURES:
                     problem = f"with it there are over {MOST_FEATURES:,} features, the limit"
@@ -80,7 +91,14 @@ class FeatureLayout:
                 lines = {name: _line_of(name, columns, plan, path) for name in formula.inputs}
                 formulas.append(PlacedFormula(formula, len(columns), lines))
                 columns.append(Feature(distinct(formula.name), path))
-        return cls(columns, sorted(groups.values(), key=_cost, reverse=True), formulas)
+        by_cost = sorted(groups.values(), key=_cost, reverse=True)
+        return cls(columns, by_cost, list(_placed_logs(plan, columns)), formulas)
+
+
+def _placed_logs(plan: Plan, columns: list[Feature]) -> Iterator[PlacedLog]:
+    for name, own in plan.further.items():
+        if lines := [i for i, column in enumerate(columns) if column.generator in own.generators]:
+            yield PlacedLog(name, plan.keys_in(name), lines)
 
 
 def _line_of(name: str, columns: list[Feature], plan: Plan, path: str) -> int:

@@ -53,10 +53,12 @@ def _differences_by_key(
 ) -> Iterator[str]:
     for key in before | after:
         path = f"{prefix}{key}"
-        if key not in after:
-            yield f"without {path}"
-        elif key in before:
+        if key in before and key in after:
             yield from _differences(f"{path}.", before[key], after[key])
+        elif before.get(key, after.get(key)) in (None, {}):
+            continue  # an older run lacks the settings that came since
+        elif key in before:
+            yield f"without {path}"
         elif isinstance(after[key], dict):
             yield f"with {path}"
         else:

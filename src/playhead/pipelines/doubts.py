@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from playhead.base.settings import UNITS
 from playhead.base.work import logger
 from playhead.data.coverage import Coverage
 from playhead.data.log import Log
@@ -16,7 +17,7 @@ FEWEST_ROWS_WITH_A_SHAPE = 50
 
 def doubts_about(config: Config, record: dict[str, Any], history: History, rows: Log) -> list[str]:
     """Return a sentence for each way in which rows to predict are unlike the validation rows."""
-    doubts = changed_gaps(record, history.schema, rows)
+    doubts = changed_gaps(record, history.schema, rows) + stale_logs(record, history, rows)
     if doubt := _in_history(history, rows) or _other_shape(config, record, history, rows):
         doubts.append(doubt)
     return doubts
@@ -28,6 +29,20 @@ def changed_gaps(
     """Name the unknown ids, missed joins and blanks that are far more common than in validation."""
     coverage = Coverage().add(rows, schema.vocabulary_sizes(), outcomes)
     return list(coverage.changes(record["gaps"]).values())
+
+
+def stale_logs(record: dict[str, Any], history: History, rows: Log) -> list[str]:
+    """Name the further logs that end long before most of the rows."""
+    doubts = []
+    for name, further in history.further.items() if len(rows) else ():
+        with further.lock:
+            pause = np.median(rows.when) - further.events.latest_time
+        if pause > max(UNITS["d"], 2 * record["logs"][name]["longest_pause"]):
+            doubts.append(
+                f"The log {name} ends {pause / UNITS['d']:,.0f} days before most of these rows, "
+                f"which is longer than it ever paused. Pass its newer events as --log {name}=FILE."
+            )
+    return doubts
 
 
 def warn_of(doubts: list[str]) -> None:

@@ -6,16 +6,17 @@ from playhead.features.table import Features
 from playhead.history.queries import Queries
 from playhead.history.timeline import Timeline
 from playhead.pipelines.config import Config
+from playhead.pipelines.history import engine_with
 from playhead.pipelines.opening import open_log
 
 
 def featurize_locally(config: Config, wants_test: bool, stage: Stopwatch) -> Features:
     """Return the features of the training file's rows, or of the test file's, in their order."""
     with stage("reading"):
-        config, events, reader, notes = open_log(config)
+        config, events, reader, notes, further = open_log(config)
     for note in notes:
         logger.info("%s", note)
-    engine = Engine(config.plan())
+    engine = engine_with(config.plan(), further)
     with stage("features"):
         if wants_test:
             if engine.plan.learners:

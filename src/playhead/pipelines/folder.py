@@ -23,7 +23,7 @@ from playhead.base.stored import StoredFile
 from playhead.data.sources import fingerprint
 from playhead.pipelines.results import read_parquet
 
-FORMAT = 3
+FORMAT = 4
 UNCHECKED = {"run.json", "config.yaml", "metrics.json", "predictions.csv", "answers.parquet"}
 """Copies for people, and what `score` adds. Every other file must be as it was saved."""
 BLOCKS_SUFFIX = ".bin"
@@ -130,3 +130,8 @@ def write_json(contents: Any, path: Place) -> None:
 def generator_file(config_path: str) -> str:
     """Return the name of what a generator has learnt, such as `models/features2`."""
     return "models/" + config_path.replace("[", "").replace("]", "")
+
+
+def further_folder(number: int) -> str:
+    """Return where a further log lies. It goes by number, since its name may be any text."""
+    return f"history/log{number}"

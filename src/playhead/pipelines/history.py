@@ -2,23 +2,28 @@
 
 import copy
 import threading
+from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, cast
 
 import numpy as np
 
 from playhead.base.arrays import Array, rows_where
 from playhead.base.errors import InputError
 from playhead.base.work import in_background, logger
+from playhead.data.further import new_events
 from playhead.data.log import Activity, Log
 from playhead.data.merge import Merged, as_stretch_of, merge, without_reused_ids
 from playhead.features.checkpoint import Checkpoint
+from playhead.features.context import FittedGenerators
 from playhead.features.engine import Engine
+from playhead.features.plan import Plan
 from playhead.features.table import Features
 from playhead.history.clocks import Clock, Order, Ticks, Time
 from playhead.history.events import Events
 from playhead.history.flow import Flow, has_flow
 from playhead.history.in_log import find_in_log, is_known_by_id
+from playhead.history.latest import LatestValues
 from playhead.history.queries import Queries
 from playhead.history.store import EventStore
 
@@ -49,6 +54,7 @@ class History:
         self.fits_in_memory = True
         """If not, as after training on a cluster, saving builds no states and no indexes."""
         self.lock = threading.RLock()
+        self._latest_values: dict[tuple[str, str], LatestValues] = {}
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "lock"}
@@ -68,6 +74,11 @@ class History:
             return self.events.log
 
     @property
+    def further(self) -> Mapping[str, History]:
+        """The histories of the further logs, which `engine_with` has given the engine."""
+        return cast("Mapping[str, History]", self.engine.further)
+
+    @property
     def _flow(self) -> Flow:
         return Flow(self.clock, self.events)
 
@@ -76,7 +87,10 @@ class History:
         with self.lock:
             history = copy.copy(self)  # it gets a lock of its own, as in pickling
             history.events = self.events.copy()
-            history.checkpoint = self.checkpoint.copy()
+            history.engine = copy.copy(self.engine)
+            history.engine.further = {name: own.copy() for name, own in self.further.items()}
+            history.checkpoint = replace(self.checkpoint.copy(), engine=history.engine)
+            history._latest_values = dict(self._latest_values)
         return history
 
     def features(self, rows: Log) -> Features:
@@ -87,6 +101,13 @@ class History:
                 events = Events.of(self.clock, self.log)
                 features = self.engine.answer(events, Queries.to_predict(events, rows))
         return features
+
+    def latest_values(self, by: str, of: str) -> LatestValues:
+        """Return the index of one column's values by another. A new event has it built again."""
+        with self.lock:
+            if (by, of) not in self._latest_values:
+                self._latest_values[by, of] = LatestValues(self.log, by, of)
+            return self._latest_values[by, of]
 
     def replayed(self, rows: Log, source: str, by_content: bool) -> Features:
         """Return the features of labelled rows, each of which sees the earlier ones.
@@ -135,8 +156,23 @@ class History:
                 self.events.update(numbers[merged.filled], filled)
         return Added(len(new), len(merged.filled))
 
+    def add_to(self, log: str, rows: Log, source: str, by_content: bool) -> Added:
+        """Add the new events among some rows to a further log. `new_events` tells which are."""
+        further = self.further[log]
+        with self.lock:
+            if len(rows) and not rows.row_ids.any():
+                held = further.events.take(further.events.lookalikes(rows, by_time=True))
+                rows = new_events(held, rows, by_content, len(held) == len(further.events))
+            changes_keys = len(rows) and self.engine.plan.keeps_states_by(log)
+            if changes_keys and self.checkpoint.floor is not None:
+                first = self._flow.first_tick_since(int(rows.when.min()))
+                if not self.checkpoint.rewind(first):
+                    self.checkpoint.clear()
+            return further.add(rows, source, by_content=False)
+
     def _append(self, rows: Log) -> None:
         self.adopt_schema(rows)
+        self._latest_values = {}
         if len(rows):
             self._rewind_for(rows, len(self.events) + np.arange(len(rows)), only_labels=False)
             self.events.append(rows)
@@ -167,6 +203,8 @@ class History:
             if self._keeps_state() and not self.checkpoint.rewind(self._highest_floor()):
                 self.checkpoint.clear()
             self._catch_up()
+        for further in self.further.values():
+            further.warm_up(late)
 
     def read_ahead(self) -> None:
         """Read all that is still on disk into memory. Calls need not wait for that."""
@@ -184,6 +222,8 @@ class History:
 
         if on_disk:
             in_background(read)
+        for further in self.further.values():
+            further.read_ahead()
 
     def _catch_up(self) -> None:
         if self._keeps_state():
@@ -232,7 +272,7 @@ class History:
 
         On the latest events, its features from a checkpoint then differ from those of one sweep.
         """
-        generators = self.engine.plan.generators
+        generators = self.engine.plan.of_main_log
         if not any(generator.is_plugin for generator in generators.values()):
             return None
         size = len(self.events)
@@ -248,9 +288,20 @@ class History:
         differing = rows_where(~np.isclose(found.dense, expected.dense, equal_nan=True).all(axis=1))
         if not len(differing):
             return None
-        kind = generators[expected.columns[differing[0]].generator].kind
+        kind = self.engine.plan.generators[expected.columns[differing[0]].generator].kind
         logger.warning("%s remembers outside view.state. It should set keeps_warm = False.", kind)
         return f"{kind} cannot keep warm"
+
+
+def engine_with(
+    plan: Plan, logs: Mapping[str, Log], fitted: FittedGenerators | None = None
+) -> Engine:
+    """Return a plan's engine, with a history of each of its further logs."""
+    further = {}
+    for name, log in logs.items():
+        engine = Engine(plan.further[name])
+        further[name] = History(Time(), engine, EventStore.of(log))
+    return Engine(plan, fitted, further)
 
 
 def has_moving_edges(clock: Clock) -> bool:
@@ -261,7 +312,7 @@ def has_moving_edges(clock: Clock) -> bool:
 def _obstacle(clock: Clock, engine: Engine) -> str | None:
     if not has_flow(clock):
         return "only the time and order clocks, without `together`, leave earlier ticks as they are"
-    for generator in engine.plan.generators.values():
+    for generator in engine.plan.of_main_log.values():
         if not generator.keeps_warm:
             return f"{generator.kind} cannot keep warm"
         if generator.needs_adjacent_events and isinstance(clock, Order) and clock.refresh:

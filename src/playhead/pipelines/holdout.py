@@ -1,6 +1,6 @@
 """Validation: hold queries out, fit on the others, and score them as rows to predict."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -12,6 +12,7 @@ from playhead.base.arrays import Array, gather
 from playhead.base.errors import InputError
 from playhead.base.work import Stopwatch
 from playhead.data.labels import LabelSummary
+from playhead.data.log import Log
 from playhead.features.context import FittedGenerators
 from playhead.features.engine import Engine
 from playhead.features.table import Features
@@ -22,6 +23,7 @@ from playhead.models.blends import cross_fit
 from playhead.pipelines.config import Config
 from playhead.pipelines.ensemble import Ensemble
 from playhead.pipelines.fitting import QuerySet, TrainingSet, fit_models
+from playhead.pipelines.history import engine_with
 from playhead.validation.metrics import METRICS, Truth
 
 
@@ -93,6 +95,7 @@ class LocalHoldout(Holdout):
     """A holdout in this process. Its queries are in the timeline's order, not the file's."""
 
     engine: Engine
+    further: Mapping[str, Log]
     features: Features
     """Those of the training queries, and then of the validation. The two sets share this memory."""
 
@@ -101,6 +104,7 @@ class LocalHoldout(Holdout):
         cls,
         config: Config,
         events: Events,
+        further: Mapping[str, Log],
         stage: Stopwatch | None = None,
         is_held: Array | None = None,
         fitted: FittedGenerators | None = None,
@@ -111,6 +115,7 @@ class LocalHoldout(Holdout):
         Args:
             config: It has a clock and a validation.
             events: The training file.
+            further: The further logs.
             stage: It announces and times the steps. By default they are quiet.
             is_held: The events to hide, in place of those that the validation would choose.
             fitted: What the generators have learnt, if they are not to learn it again.
@@ -123,7 +128,7 @@ class LocalHoldout(Holdout):
             training = timeline.in_order(split.training.queries)
             validation = timeline.in_order(split.validation)
 
-        engine = Engine(config.plan(), fitted)
+        engine = engine_with(config.plan(), further, fitted)
         known: dict[str, Features] = {}
         if earlier and earlier._asks_the_same(training, validation):
             known = earlier._share_with(engine)
@@ -138,7 +143,7 @@ class LocalHoldout(Holdout):
         is_skewed = not events.log.is_classification and LabelSummary.of(training.labels).is_skewed
         first, rest = features.split(len(training))
         training_set = TrainingSet(config, training, first, split.training.chosen, is_skewed)
-        return cls(training_set, QuerySet(validation, rest), engine, features)
+        return cls(training_set, QuerySet(validation, rest), engine, further, features)
 
     def _asks_the_same(self, training: Queries, validation: Queries) -> bool:
         """Return whether these are its own queries: the same rows, with the same ticks."""

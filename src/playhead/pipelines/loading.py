@@ -1,6 +1,7 @@
 """Opening a saved run. Its events and states stay on disk until they are needed."""
 
 from pathlib import Path
+from typing import Any, NamedTuple
 
 from playhead.base.array_files import open_arrays
 from playhead.base.errors import InputError
@@ -9,16 +10,18 @@ from playhead.data.ids import Vocabulary
 from playhead.data.joins import Side
 from playhead.data.log import Facts, Log
 from playhead.data.reader import Reader
+from playhead.data.settings import Data, Need
 from playhead.data.sources import fingerprint
 from playhead.data.tables import Table
 from playhead.features.checkpoint import Checkpoint
 from playhead.features.context import FittedGenerators
 from playhead.features.engine import Engine
+from playhead.history.clocks import Clock, Time
 from playhead.history.store import EventStore
 from playhead.pipelines import migrations
 from playhead.pipelines.config import Config, parse_config
 from playhead.pipelines.ensemble import Ensemble
-from playhead.pipelines.folder import Folder, generator_file
+from playhead.pipelines.folder import Folder, further_folder, generator_file
 from playhead.pipelines.history import History
 from playhead.pipelines.results import Results
 from playhead.pipelines.run import TrainedRun
@@ -38,11 +41,11 @@ def load(path: RunLike, *, allow_plugins: bool = False) -> TrainedRun:
                 "If you trust that code, pass --allow-plugins."
             )
         config = parse_config(folder.contents["config"], Path())
-        reader = _reader(folder, config)
+        reader, history = _main_log(folder, config)
         run = TrainedRun(
             config=config,
             reader=reader,
-            history=_history(folder, config, reader.facts),
+            history=history,
             validated=_ensemble(folder, config, "validated"),
             final=_ensemble(folder, config, "final"),
             blend=folder.arrays("models/blend"),
@@ -89,43 +92,59 @@ def _ensemble(folder: Folder, config: Config, which: str) -> Ensemble:
     return Ensemble(config, [folder.arrays(f"models/{which}{index}") for index in indexes])
 
 
-def _reader(folder: Folder, config: Config) -> Reader:
-    reader = Reader(config.data, config.needs(), facts=Facts(**folder.contents["facts"]))
-    for number, join in enumerate(config.data.joins):
-        arrow = folder.table(f"history/side{number}")
-        table = Table(f"the run's copy of {join.file}", arrow.column_names, arrow)
-        time_format = config.data.formats.get(join.as_of or "")
-        is_new = folder.contents["new_sides"][number]
-        reader.sides.append(Side(join, number, table, time_format, is_new))
-    return reader
-
-
-def _history(folder: Folder, config: Config, facts: Facts) -> History:
-    contents = folder.contents
+def _main_log(folder: Folder, config: Config) -> tuple[Reader, History]:
     plan = config.plan()
+    saved = _SavedLog(folder, "history", folder.contents)
+    reader = saved.reader(config.data, config.needs())
+    further = {}
+    for number, (name, own) in enumerate(plan.further.items()):
+        saved_further = _SavedLog(folder, further_folder(number), folder.contents["logs"][name])
+        reader.further[name] = saved_further.reader(own.data, plan.needs_of(name))
+        further[name] = saved_further.history(reader.further[name], Time(), Engine(own))
     learnt = {path: folder.arrays(generator_file(path)) for path in plan.learners}
-    engine = Engine(plan, FittedGenerators(learnt, contents["snapshot_edge"]))
-    schema = _schema(folder, config, facts)
-    if folder.format < migrations.FIRST_WITH_STATES:
-        return History(config.the_clock, engine, migrations.events_in_parquet(folder, schema))
-
-    arrays = open_arrays(lambda name: folder.file(f"history/{name}"))
-    history = History(config.the_clock, engine, EventStore.restore(schema, arrays))
-    history.checkpoint = Checkpoint.restore(engine, contents["checkpoint"], arrays)
-    history.fits_in_memory = contents["fits_in_memory"]
-    return history
+    engine = Engine(plan, FittedGenerators(learnt, folder.contents["snapshot_edge"]), further)
+    return reader, saved.history(reader, config.the_clock, engine)
 
 
-def _schema(folder: Folder, config: Config, facts: Facts) -> Log:
-    """Return the log with its vocabularies and side tables, but with no arrays yet."""
-    contents = folder.contents
-    labels = folder.table("history/ids")
-    vocabularies = {
-        name: Vocabulary(labels[name][0].values, known) for name, known in contents["known"].items()
-    }
-    side_values = folder.arrays("history/sides")
-    sides = {
-        name: (link, side_values[str(number)])
-        for number, (name, link) in enumerate(contents["sides"].items())
-    }
-    return Log(config.data, facts, {}, sides, vocabularies, frozenset(contents["outcomes"]))
+class _SavedLog(NamedTuple):
+    """The main log or a further one, as a run has saved it."""
+
+    folder: Folder
+    part: str
+    """The folder of its files, within the run's."""
+    contents: dict[str, Any]
+
+    def reader(self, data: Data, needs: list[Need]) -> Reader:
+        reader = Reader(data, needs, facts=Facts(**self.contents["facts"]))
+        for number, join in enumerate(data.joins):
+            arrow = self.folder.table(f"{self.part}/side{number}")
+            table = Table(f"the run's copy of {join.file}", arrow.column_names, arrow)
+            time_format = data.formats.get(join.as_of or "")
+            is_new = self.contents["new_sides"][number]
+            reader.sides.append(Side(join, number, table, time_format, is_new))
+        return reader
+
+    def history(self, reader: Reader, clock: Clock, engine: Engine) -> History:
+        schema = self._schema(engine.plan.data, reader.facts)
+        if self.folder.format < migrations.FIRST_WITH_STATES:
+            return History(clock, engine, migrations.events_in_parquet(self.folder, schema))
+
+        arrays = open_arrays(lambda name: self.folder.file(f"{self.part}/{name}"))
+        history = History(clock, engine, EventStore.restore(schema, arrays))
+        history.checkpoint = Checkpoint.restore(engine, self.contents["checkpoint"], arrays)
+        history.fits_in_memory = self.contents["fits_in_memory"]
+        return history
+
+    def _schema(self, data: Data, facts: Facts) -> Log:
+        """Return the log with its vocabularies and side tables, but with no arrays yet."""
+        labels = self.folder.table(f"{self.part}/ids")
+        vocabularies = {
+            name: Vocabulary(labels[name][0].values, known)
+            for name, known in self.contents["known"].items()
+        }
+        side_values = self.folder.arrays(f"{self.part}/sides")
+        sides = {
+            name: (link, side_values[str(number)])
+            for number, (name, link) in enumerate(self.contents["sides"].items())
+        }
+        return Log(data, facts, {}, sides, vocabularies, frozenset(self.contents["outcomes"]))

@@ -9,7 +9,6 @@ import numpy as np
 from playhead.base.arrays import rows_where
 from playhead.base.work import Stopwatch
 from playhead.data.log import Log
-from playhead.features.engine import Engine
 from playhead.features.table import Features
 from playhead.history.events import Events
 from playhead.history.queries import Queries
@@ -30,10 +29,11 @@ class LocalBackend:
     """A `Backend` that holds the log and its features in memory. `holdout` is called first."""
 
     def __init__(self, config: Config) -> None:
-        self.config, self._events, self.reader, self.notes = open_for_training(config)
+        opened = open_for_training(config)
+        self.config, self._events, self.reader, self.notes, self._further = opened
         self.test = TestFile.read(self.config, self.reader, self._events.log)
         self._task = self.config.task()
-        self._engine = Engine(self.config.plan())
+        self._engine = opened.engine()
         self._is_past = np.zeros(0, bool)
         self._validation_rows = np.zeros(0, np.int32)
         self._is_skewed = False
@@ -42,7 +42,7 @@ class LocalBackend:
 
     def holdout(self, stage: Stopwatch) -> LocalHoldout:
         """Split the log as the config's validation says."""
-        holdout = LocalHoldout.of(self.config, self._events, stage)
+        holdout = LocalHoldout.of(self.config, self._events, self._further, stage)
         assert holdout.training.queries.visible is not None
         self._engine = holdout.engine
         self._is_past = holdout.training.queries.visible
@@ -71,7 +71,8 @@ class LocalBackend:
         for _ in range(1, getattr(self._task.validation, "periods", 1)):
             log = log.take(rows_where(is_past))
             is_past = ~self._task.validation.held(log, self._task.clock, self._task.seed)
-            yield LocalHoldout.of(self.config, Events.of(self._task.clock, log), is_held=~is_past)
+            events = Events.of(self._task.clock, log)
+            yield LocalHoldout.of(self.config, events, self._further, is_held=~is_past)
 
     def refit(self) -> Refit:
         """Return the queries for which nothing is held out."""

@@ -22,6 +22,7 @@ FIRST_WITH_STATES = 3
 
 def upgrade_results(results: Results, folder: Folder) -> None:
     """Fill in what can be known without the history."""
+    results.record.setdefault("logs", {})
     if folder.format > 1:
         return
     classes = folder.contents["facts"]["classes"]

@@ -5,12 +5,16 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 
 from playhead.base.errors import InputError
+from playhead.data.further import read_further_log, under_its_own_settings
 from playhead.data.labels import LabelSummary
+from playhead.data.log import Log
 from playhead.data.reader import Reader
 from playhead.data.sources import read_table
+from playhead.features.engine import Engine
 from playhead.history.clocks import CLOCKS
 from playhead.history.events import Events
 from playhead.pipelines.config import Config
+from playhead.pipelines.history import engine_with
 from playhead.tasks.label import require_something_to_learn
 from playhead.validation.mirror import default_mirror, mirror_test
 from playhead.validation.splits import VALIDATIONS
@@ -27,6 +31,12 @@ class OpenedLog(NamedTuple):
     """It reads further files in the same way."""
     notes: list[str]
     """On how the clock and the validation were chosen."""
+    further: dict[str, Log]
+    """The further logs."""
+
+    def engine(self) -> Engine:
+        """Return the config's engine, which is not fitted yet."""
+        return engine_with(self.config.plan(), self.further)
 
 
 def open_log(config: Config) -> OpenedLog:
@@ -38,8 +48,20 @@ def open_log(config: Config) -> OpenedLog:
     reader = Reader.open(config.data, config.needs())
     log = reader.training_log(reader.table(source))
     del source
+    further = read_further_logs(config, reader, log)
     pa.default_memory_pool().release_unused()
-    return OpenedLog(config, Events.of(config.the_clock, log), reader, notes)
+    return OpenedLog(config, Events.of(config.the_clock, log), reader, notes, further)
+
+
+def read_further_logs(config: Config, reader: Reader, main: Log) -> dict[str, Log]:
+    """Read the further logs, and give the main log's reader their readers."""
+    plan = config.plan()
+    logs = {}
+    for name, own in plan.further.items():
+        with under_its_own_settings(name):
+            reader.further[name] = Reader.open(own.data, plan.needs_of(name))
+        logs[name] = read_further_log(name, reader.further[name], main)
+    return logs
 
 
 def open_for_training(config: Config) -> OpenedLog:

@@ -1,6 +1,6 @@
 """`predict` and `replay`, for a run in memory or on disk."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import pandas as pd
@@ -18,6 +18,7 @@ def predict(
     out: PathLike | None = None,
     *,
     join: Any = (),
+    log: Mapping[str, Any] = {},
     allow_plugins: bool = False,
 ) -> pd.DataFrame:
     """Return a prediction for each row, in their order.
@@ -28,10 +29,12 @@ def predict(
         out: A .csv or .parquet file to write the predictions to.
         join: Newer side tables: files named like those that they replace, or a mapping from a
             join's name.
+        log: By a further log's name, a file or a frame of its newer events. Those that the run
+            has count once.
         allow_plugins: Import the plugins that a saved run names, which runs their code.
     """
     run = load(run, allow_plugins=allow_plugins)
-    return _written(run.predict, run, rows, out, join)
+    return _written(run.predict, run, rows, out, join, log)
 
 
 def replay(
@@ -40,6 +43,7 @@ def replay(
     out: PathLike | None = None,
     *,
     join: Any = (),
+    log: Mapping[str, Any] = {},
     allow_plugins: bool = False,
 ) -> pd.DataFrame:
     """Predict labelled rows tick by tick, each after the earlier ones have entered history.
@@ -47,20 +51,21 @@ def replay(
     The run itself does not change. The arguments are those of `predict`.
     """
     run = load(run, allow_plugins=allow_plugins)
-    return _written(run.replay, run, rows, out, join)
+    return _written(run.replay, run, rows, out, join, log)
 
 
 def _written(
-    method: Callable[[Any, Any], pd.DataFrame],
+    method: Callable[[Any, Any, Mapping[str, Any]], pd.DataFrame],
     run: TrainedRun,
     rows: Any,
     out: PathLike | None,
     join: Any,
+    log: Mapping[str, Any],
 ) -> pd.DataFrame:
     if out is not None:
-        check_writable(out, [rows, *run.config.data.sources])
+        check_writable(out, [rows, *log.values(), *run.config.data.sources])
     with thread_limit(run.config.threads):
-        predictions = method(rows, join)
+        predictions = method(rows, join, log)
     if run.positive:
         message = "Each prediction is the chance that %s is %s."
         logger.info(message, run.config.data.target, run.positive)

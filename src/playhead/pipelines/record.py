@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from playhead.base.arrays import Array
+from playhead.data.further import has_distinct_events
 from playhead.data.log import Log
 from playhead.data.sources import fingerprint
 from playhead.features.table import Features
@@ -16,6 +17,7 @@ from playhead.validation.shapes import Shape
 
 Record = dict[str, Any]
 DRIFT_ROWS = 5_000
+RECENT_TIMES = 10_000
 LIBRARIES = (
     "playhead numpy numba pandas pyarrow scikit-learn xgboost xgboost-cpu lightgbm gensim implicit"
 )
@@ -76,6 +78,17 @@ def what_was_read(log: Log, tallies: list[Tally]) -> Record:
         "times": [_to_the_second(min(times)), _to_the_second(max(times))] if times else None,
         "duplicates": sum(tally.duplicates for tally in tallies),
         "matched": dict(log.facts.matched),
+    }
+
+
+def of_further_log(log: Log) -> Record:
+    """Return what a run must remember of a further log, as it was in training."""
+    times = np.unique(log.when)
+    return {
+        "rows": len(log),
+        "times": [_to_the_second(int(times[0])), _to_the_second(int(times[-1]))],
+        "longest_pause": int(np.diff(times[-RECENT_TIMES:]).max(initial=0)),
+        "knows_rows_by_content": has_distinct_events(log),
     }
 
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import hashlib
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple, Self
@@ -11,8 +12,10 @@ import pandas as pd
 import pyarrow as pa
 
 from playhead.base.arrays import Array, Arrays
+from playhead.base.errors import InputError, nearest
 from playhead.base.places import Place
 from playhead.base.work import logger, thread_limit
+from playhead.data.further import as_events, under_its_own_settings
 from playhead.data.ids import spell
 from playhead.data.log import Log
 from playhead.data.merge import FEWEST_ROWS_OF_A_BATCH
@@ -23,7 +26,7 @@ from playhead.history.clocks import Ticks
 from playhead.history.events import Events
 from playhead.history.queries import Queries
 from playhead.pipelines.config import Config
-from playhead.pipelines.doubts import changed_gaps, doubts_about, warn_of
+from playhead.pipelines.doubts import changed_gaps, doubts_about, stale_logs, warn_of
 from playhead.pipelines.ensemble import Ensemble
 from playhead.pipelines.history import Added, History
 from playhead.pipelines.holdout import LocalHoldout, Predictions
@@ -95,9 +98,15 @@ class TrainedRun:
     @property
     def training_log(self) -> Log:
         """The same, without the rows that it has observed since training."""
-        log = self.log
-        rows = self.record["read"]["rows"]
-        return replace(log, arrays={name: values[:rows] for name, values in log.arrays.items()})
+        return self.log.head(self.record["read"]["rows"])
+
+    @property
+    def training_logs(self) -> dict[str, Log]:
+        """The further logs, likewise."""
+        return {
+            name: further.log.head(self.record["logs"][name]["rows"])
+            for name, further in self.history.further.items()
+        }
 
     @property
     def knows_rows_by_content(self) -> bool:
@@ -107,46 +116,91 @@ class TrainedRun:
         """
         return self.record["knows_rows_by_content"]
 
-    def predict(self, rows: Any, join: Any = ()) -> pd.DataFrame:
+    def predict(self, rows: Any, join: Any = (), log: Mapping[str, Any] = {}) -> pd.DataFrame:
         """Return a prediction for each row, under the frame's index if it has one.
 
         Args:
             rows: A file or a frame. Labels in it are ignored, and no row sees another.
             join: Newer side tables: files named like those that they replace, or a mapping from
                 a join's name.
+            log: By a further log's name, a file or a frame of its newer events. Those that the
+                run has count once.
         """
-        asked = self.features(rows, join=join)
-        warn_of(doubts_about(self.config, self.record, self.history, asked.log))
+        run = self._with_events_of(log)
+        asked = run.features(rows, join=join)
+        warn_of(doubts_about(self.config, self.record, run.history, asked.log))
         return self.submission(asked.table, self.estimate(asked.features).blended)
 
-    def replay(self, rows: Any, join: Any = ()) -> pd.DataFrame:
+    def replay(self, rows: Any, join: Any = (), log: Mapping[str, Any] = {}) -> pd.DataFrame:
         """Predict labelled rows tick by tick, each after the earlier ones have entered history.
 
         The run itself does not change. The arguments are those of `predict`.
         """
-        asked = self.features(rows, live=True, join=join)
+        run = self._with_events_of(log)
+        asked = run.features(rows, live=True, join=join)
         warn_of(changed_gaps(self.record, self.history.schema, asked.log, outcomes=True))
+        warn_of(stale_logs(self.record, run.history, asked.log))
         return self.submission(asked.table, self.estimate(asked.features).blended)
 
-    def observe(self, rows: Any, join: Any = ()) -> Self:
+    def observe(self, rows: Any, join: Any = (), log: str | None = None) -> Self:
         """Return a run with the same models, and with the rows added to its history.
 
-        A row that it has already counts once. The arguments are those of `predict`.
+        A row that it has already counts once. With `log`, the rows and any side tables belong to
+        that further log. The other arguments are those of `predict`.
         """
-        reader = self.reader.with_sides(join)
         run = replace(self, history=self.history.copy(), results=self.results.copy(), path=None)
         with thread_limit(self.config.threads):
-            table = reader.table(rows)
-            events = reader.events(table, self.history.schema)
-            if events.has_events:
-                warn_of(changed_gaps(self.record, self.history.schema, events))
-            digest = self.batch_digest(events, rows)
-            added = run.add_events(events, table.source, digest)
+            if log is None:
+                run._observe_in_main_log(rows, join)
+            else:
+                reader = self.reader_of(log).with_sides(join)
+                run.reader = replace(self.reader, further=self.reader.further | {log: reader})
+                added = run.add_to(log, rows)
+                logger.info("The log %s has %d new events.", log, added.added)
+        return run
+
+    def _observe_in_main_log(self, rows: Any, join: Any) -> None:
+        reader = self.reader.with_sides(join)
+        table = reader.table(rows)
+        events = reader.events(table, self.history.schema)
+        if events.has_events:
+            warn_of(changed_gaps(self.record, self.history.schema, events))
+        digest = self.batch_digest(events, rows)
+        added = self.add_events(events, table.source, digest)
         message = "%s: of %d rows, %d are new and %d fill in a label or an outcome."
         logger.info(message, table.source, len(table), *added)
-        run.note_batch(table.source, digest, len(table), added)
-        run.reader = reader.settled() if events.has_events else reader
+        self.note_batch(table.source, digest, len(table), added)
+        self.reader = reader.settled() if events.has_events else reader
+
+    def _with_events_of(self, logs: Mapping[str, Any]) -> Self:
+        if not isinstance(logs, Mapping):
+            raise InputError("log: should be a mapping from a further log's name to its events.")
+        run = self
+        for name, rows in logs.items():
+            run = run.observe(rows, log=name)
         return run
+
+    def reader_of(self, log: str) -> Reader:
+        """Return a further log's reader. Raise InputError if the run has no such log."""
+        readers = self.reader.further
+        if log not in readers:
+            raise InputError(f"--log: the run has no further log {log!r}. {nearest(log, readers)}")
+        return readers[log]
+
+    def add_to(self, log: str, rows: Any) -> Added:
+        """Change this run's own history, by a file or a frame of a further log's events."""
+        reader = self.reader_of(log)
+        with under_its_own_settings(log):
+            table = reader.table(rows)
+            events = as_events(reader.later_log(table, self.history.further[log].schema))
+        by_content = self.record["logs"][log]["knows_rows_by_content"]
+        digest = None if by_content else _digest(events, rows, log)
+        if self._has_observed(digest):
+            events = events.head(0)
+        added = self.history.add_to(log, events, table.source, by_content)
+        if digest and added.added:
+            self.note_batch(table.source, digest, len(table), added)
+        return added
 
     def frames(self) -> Frames:
         """Return the features and labels that the validated models were trained and scored on."""
@@ -166,10 +220,14 @@ class TrainedRun:
     def holdout(self, config: Config | None = None) -> LocalHoldout:
         """Make the validation again, on the very rows that it scored, or with other features."""
         events = Events.of(self.config.the_clock, self.training_log)
-        if config is not None:
-            return LocalHoldout.of(config, events, is_held=self.held_out())
-        fitted = self.history.engine.fitted
-        return LocalHoldout.of(self.config, events, is_held=self.held_out(), fitted=fitted)
+        fitted = None if config else self.history.engine.fitted
+        return LocalHoldout.of(
+            config or self.config,
+            events,
+            self.training_logs,
+            is_held=self.held_out(),
+            fitted=fitted,
+        )
 
     def held_out(self) -> Array:
         """Mark the rows of the training file that were held out."""
@@ -195,17 +253,9 @@ class TrainedRun:
     def batch_digest(self, events: Log, source: Any) -> str | None:
         """Return what shows that these events, as a whole, were sent before.
 
-        It is None where each row shows that for itself. A few rows can equal an earlier batch by
-        chance, so they are known again only as the same file.
+        It is None where each row shows that for itself.
         """
-        if self.knows_rows_by_content or events.row_ids.any():
-            return None
-        hashes = events.row_hashes()
-        if len(np.unique(hashes)) >= FEWEST_ROWS_OF_A_BATCH:
-            return hashlib.sha256(hashes.data).hexdigest()
-        if isinstance(source, str | Path):
-            return hashlib.sha256(hashes.tobytes() + str(source).encode()).hexdigest()
-        return None
+        return None if self.knows_rows_by_content else _digest(events, source)
 
     def features(self, rows: Any, live: bool = False, join: Any = ()) -> Asked:
         """Read rows to predict, and make their features: as `predict` does, or `live`."""
@@ -247,14 +297,31 @@ class TrainedRun:
         frame = pd.DataFrame(columns | {data.target: predictions})
         return frame if table.index is None else frame.set_axis(table.index)
 
+    def _has_observed(self, digest: str | None) -> bool:
+        digests = (batch["digest"] for batch in self.record["observed"])
+        return digest is not None and digest in digests
+
     def _has_batch(self, digest: str | None, rows: int) -> bool:
         """Return whether it has had a batch of so many rows, as its training file or since."""
         if digest is None:
             return False
-        if any(batch["digest"] == digest for batch in self.record["observed"]):
+        if self._has_observed(digest):
             return True
         is_as_long = rows == self.record["read"]["rows"]
         return is_as_long and digest == self.batch_digest(self.training_log, None)
+
+
+def _digest(events: Log, source: Any, log: str = "") -> str | None:
+    """A few rows can equal an earlier batch by chance, so they count only as the same file."""
+    if events.row_ids.any():
+        return None
+    hashes = events.row_hashes()
+    contents = hashes.tobytes() + log.encode()
+    if len(np.unique(hashes)) >= FEWEST_ROWS_OF_A_BATCH:
+        return hashlib.sha256(contents).hexdigest()
+    if isinstance(source, str | Path):
+        return hashlib.sha256(contents + str(source).encode()).hexdigest()
+    return None
 
 
 def _as_written(ids: pa.Array) -> pd.Series:

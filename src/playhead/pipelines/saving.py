@@ -16,9 +16,11 @@ from playhead.base.files import atomic, locked, refuse_to_replace
 from playhead.base.places import Place, Url
 from playhead.base.stored import StoredFile
 from playhead.base.work import thread_limit
+from playhead.data.reader import Reader
 from playhead.data.sources import fingerprint
 from playhead.data.writing import RUN_PARTS, refuse_to_overwrite, write_table
-from playhead.pipelines.folder import generator_file, write_index, write_json
+from playhead.pipelines.folder import further_folder, generator_file, write_index, write_json
+from playhead.pipelines.history import History
 from playhead.pipelines.results import Results
 from playhead.pipelines.run import TrainedRun
 
@@ -89,8 +91,7 @@ def _keep_users_files(old: Path, new: Path) -> None:
 
 
 def _write(run: TrainedRun, folder: Path) -> None:
-    for part in ("history", "models"):
-        (folder / part).mkdir(parents=True)
+    (folder / "models").mkdir(parents=True)
     (folder / "config.yaml").write_text(run.config.as_yaml(), "utf-8")
     known_digests = _write_results(run.results, folder)
     _write_models(run, folder)
@@ -98,7 +99,11 @@ def _write(run: TrainedRun, folder: Path) -> None:
         "config": run.results.config,
         "record": run.results.record,
         "snapshot_edge": run.history.engine.fitted.edge,
-        **_write_history(run, folder / "history"),
+        **_write_history(run.history, run.reader, folder / "history"),
+        "logs": {
+            name: _write_history(further, run.reader.further[name], folder / further_folder(number))
+            for number, (name, further) in enumerate(run.history.further.items())
+        },
     }
     write_json(contents, folder / "contents.json")
     write_index(folder, known_digests)
@@ -132,9 +137,9 @@ def _write_models(run: TrainedRun, folder: Path) -> None:
         np.savez(folder / f"{name}.npz", allow_pickle=False, **arrays)
 
 
-def _write_history(run: TrainedRun, folder: Path) -> dict[str, Any]:
+def _write_history(history: History, reader: Reader, folder: Path) -> dict[str, Any]:
     """Write the events, the states, the ids and the side tables. Return what describes them."""
-    history = run.history
+    folder.mkdir()
     with history.lock:
         history.prepare_to_save()
         checkpoint, states = history.checkpoint.saved()
@@ -146,7 +151,7 @@ def _write_history(run: TrainedRun, folder: Path) -> dict[str, Any]:
         for name, vocabulary in schema.vocabularies.items()
     }
     tables = {"ids": pa.table(labels)}
-    for side in run.reader.sides:
+    for side in reader.sides:
         tables[f"side{side.number}"] = side.table.arrow
     for name, table in tables.items():
         pq.write_table(table, folder / f"{name}.parquet", use_dictionary=False, compression="zstd")
@@ -158,7 +163,7 @@ def _write_history(run: TrainedRun, folder: Path) -> dict[str, Any]:
         "outcomes": sorted(schema.outcomes),
         "known": {name: vocabulary.known for name, vocabulary in schema.vocabularies.items()},
         "sides": {name: link for name, (link, _) in schema.sides.items()},
-        "new_sides": [side.is_new for side in run.reader.sides],
+        "new_sides": [side.is_new for side in reader.sides],
         "checkpoint": checkpoint,
         "fits_in_memory": history.fits_in_memory,
     }

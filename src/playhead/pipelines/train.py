@@ -96,6 +96,7 @@ def train_run(backend: Backend, stage: Stopwatch) -> TrainedRun:
     history = backend.history()
     facts["gaps"] = usual_gaps(history.log, results.validation["row"].to_numpy())
     facts["knows_rows_by_content"] = has_fine_times(history.log)
+    facts["logs"] = {name: record.of_further_log(own.log) for name, own in history.further.items()}
     run = TrainedRun(backend.config, backend.reader, history, validated, final, blend, results)
     if backend.test and refit.test:
         with stage("predicting"):

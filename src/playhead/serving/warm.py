@@ -62,12 +62,16 @@ class Warm[RunType: TrainedRun]:
                 run.estimate(self._history.features(_next_event(self._history)))
         self._history.read_ahead()
 
-    def observe(self, events: Any) -> None:
+    def observe(self, events: Any, log: str | None = None) -> None:
         """Add events to history: a dict, a list of dicts, a frame or a file.
 
-        A late label needs only its row's `data.id`.
+        A late label needs only its row's `data.id`. With `log`, they go to that further log.
         """
         with self._lock, thread_limit(HERE):
+            if log is not None:
+                self._run.add_to(log, events)
+                self._history.further[log].keep_up()
+                return
             table = self._reader.table(events)
             sizes = self._history.schema.vocabulary_sizes()
             rows = self._reader.events(table, self._history.schema)
@@ -110,7 +114,8 @@ class Warm[RunType: TrainedRun]:
         with self._lock:
             history = self._history.copy()
             _convert_vocabularies(history, Vocabulary.closed)
-            history.late = 0
+            for own in (history, *history.further.values()):
+                own.late = 0
             reader = replace(self._reader, known_cells=None)
             results = self._run.results.copy()
         return replace(self._run, reader=reader, history=history, results=results)
@@ -123,7 +128,8 @@ class Warm[RunType: TrainedRun]:
 
     def _now(self) -> int:
         with self._lock:
-            return max(time.time_ns(), self._history.events.latest_time + 1)
+            histories = [self._history, *self._history.further.values()]
+            return max(time.time_ns(), *(own.events.latest_time + 1 for own in histories))
 
     @property
     def _has_new_side_table(self) -> bool:
@@ -172,6 +178,8 @@ def _convert_vocabularies(history: History, convert: Callable[[Vocabulary], Voca
     schema = history.schema
     vocabularies = {name: convert(found) for name, found in schema.vocabularies.items()}
     history.adopt_schema(replace(schema, vocabularies=vocabularies))
+    for further in history.further.values():
+        _convert_vocabularies(further, convert)
 
 
 def _next_event(history: History) -> Log:

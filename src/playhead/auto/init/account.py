@@ -3,7 +3,9 @@
 from collections.abc import Iterator
 
 from playhead.auto.survey import Survey
+from playhead.auto.survey.findings import FurtherSurvey
 from playhead.auto.survey.known import NAMED, by_reason
+from playhead.base.settings import as_list
 from playhead.data.settings import Data
 from playhead.pipelines.config import Config
 
@@ -15,6 +17,7 @@ def account_of(survey: Survey, config: Config, validation_reason: str) -> Iterat
     yield _target_line(survey, config.data)
     yield _roles_line(survey, config.data)
     yield from _column_lines(survey)
+    yield from map(_further_line, survey.logs)
     yield _validation_line(config, validation_reason)
 
 
@@ -48,6 +51,14 @@ def _column_lines(survey: Survey) -> Iterator[str]:
         yield f"Held back as outcomes, since {reason}: {_listed(names)}.{remedy}"
     if survey.left_out:
         yield f"Left out, as of no use: {_listed(list(survey.left_out))}."
+
+
+def _further_line(log: FurtherSurvey) -> str:
+    roles = log.survey.roles
+    keys = [*roles.get("user", []), *as_list(roles.get("item", ())), *log.shared]
+    by = f", matched by {_listed(keys)}" if keys else ""
+    when = "the day after" if "lag" in roles else "its"
+    return f"Further log {log.name}{by}: each row counts whole from {when} {roles['time']} on."
 
 
 def _validation_line(config: Config, reason: str) -> str:

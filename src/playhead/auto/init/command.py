@@ -12,6 +12,7 @@ from playhead.auto.recipes import RECIPES
 from playhead.auto.recipes.context import RecipeContext
 from playhead.auto.survey import Choices, Survey
 from playhead.auto.survey import survey as survey_files
+from playhead.auto.survey.further import parse_logs, survey_log
 from playhead.auto.survey.known import by_reason
 from playhead.base.errors import InputError, nearest
 from playhead.base.files import atomic, refuse_to_replace
@@ -26,7 +27,7 @@ from playhead.data.writing import refuse_to_overwrite
 from playhead.history.clocks import CLOCKS
 from playhead.history.events import Events
 from playhead.pipelines.config import Config
-from playhead.pipelines.opening import with_metric
+from playhead.pipelines.opening import read_further_logs, with_metric
 from playhead.validation.metrics import default_metric
 from playhead.validation.splits import VALIDATIONS
 
@@ -46,6 +47,7 @@ def init(
     *,
     test: Any = None,
     join: Sequence[Any] = (),
+    log: Any = (),
     user: str | Sequence[str] | None = None,
     item: str | None = None,
     time: str | None = None,
@@ -76,6 +78,8 @@ def init(
         out: The config file to write. A frame is saved as Parquet beside it, and named in it.
         test: The rows to predict. The clock and the validation mirror them.
         join: Side tables, whose keys are found.
+        log: Further logs of events: a list of them, or a mapping from their names. Each is a source,
+            or a mapping with its `file` and any of `user`, `item`, `time` and `time_format`.
         user: The column, or the columns, that identify the user.
         item: The column that identifies the item.
         time: The column of times.
@@ -101,10 +105,12 @@ def init(
     train = as_source(train)
     test = as_source(test)
     side_sources = [as_source(source) for source in as_list(join)]
+    further_logs = parse_logs(log)
     config_file = None if out is None else place(out)
     if config_file is not None:
+        log_sources = [options["file"] for options in further_logs.values()]
         refuse_to_replace(config_file, force)
-        refuse_to_overwrite(config_file, [train, test, *side_sources])
+        refuse_to_overwrite(config_file, [train, test, *side_sources, *log_sources])
 
     file_settings = _only_given(
         columns=_column_names(columns),
@@ -127,6 +133,7 @@ def init(
     )
     survey = survey_files(train, test, side_sources, choices, parse(TextFile, file_settings))
     survey.roles |= file_settings | _only_given(decimal=decimal)
+    survey.logs = [survey_log(survey, name, options) for name, options in further_logs.items()]
 
     document = Document.empty(
         f"The {recipe} recipe, as `playhead init` proposes it. Paths are relative to this file.",
@@ -196,8 +203,10 @@ def _put_metric(document: Document, log: Log) -> None:
 
 def _rehearse(config: Config, survey: Survey) -> None:
     """Read and split the files as `train` will, so that no config is written which it refuses."""
-    reader = Reader.open(_with_side_tables(config.data, survey), config.needs())
+    config = config.model_copy(update={"data": survey.in_memory(config.data)})
+    reader = Reader.open(config.data, config.needs())
     log = reader.training_log(survey.train)
+    read_further_logs(config, reader, log)
     if survey.test is not None:
         reader.later_log(survey.test, log)
     config = with_metric(config, LabelSummary.of(log.target), log.is_classification)
@@ -214,12 +223,3 @@ def _rehearse(config: Config, survey: Survey) -> None:
             f"validation: the rows that {survey.train.source} can spare for it have one class "
             "only, so no model can be scored. It needs more rows of the other class, late ones too."
         )
-
-
-def _with_side_tables(data: Data, survey: Survey) -> Data:
-    """Point the joins at the tables that the survey has read: a frame's file is not written yet."""
-    joins = []
-    for number, join in enumerate(data.joins):
-        in_memory = {"file": survey.side_tables[number], "name": join.label(number)}
-        joins.append(join.model_copy(update=in_memory))
-    return data.model_copy(update={"joins": tuple(joins)})

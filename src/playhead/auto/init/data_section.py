@@ -49,15 +49,25 @@ def put_data_section(
     document.put(["data", "train"], files.name(train, survey.train, "train"))
     if survey.test is not None:
         document.put(["data", "test"], files.name(test, survey.test, "test"))
-    for role, value in survey.roles.items():
-        if role == "user" and len(value) == 1:
-            value = value[0]
-        document.put(["data", role], value, survey.reasons.get(role, ""))
-    if survey.formats:
-        document.put(["data", "formats"], survey.formats)
+    _put_roles(document, ["data"], survey)
     for number, (join, reason) in enumerate(survey.joins):
         file = files.name(join.file, survey.side_tables[number], f"join{number}")
         document.append(["data", "joins"], _join_entry(join, number, file), reason)
+    for number, log in enumerate(survey.logs):
+        path = ["data", "logs", log.name]
+        document.put([*path, "file"], files.name(log.source, log.survey.train, f"log{number}"))
+        if "user" not in log.survey.roles:
+            document.put([*path, "user"], [], "It has no column for the user.")
+        _put_roles(document, path, log.survey)
+
+
+def _put_roles(document: Document, path: list[str], survey: Survey) -> None:
+    for role, value in survey.roles.items():
+        if role == "user" and len(value) == 1:
+            value = value[0]
+        document.put([*path, role], value, survey.reasons.get(role, ""))
+    if survey.formats:
+        document.put([*path, "formats"], survey.formats)
 
 
 def _join_entry(join: Join, number: int, file: Any) -> Entry:

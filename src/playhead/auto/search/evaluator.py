@@ -21,7 +21,7 @@ from playhead.pipelines.config import Config
 from playhead.pipelines.ensemble import Ensemble
 from playhead.pipelines.fitting import fit_models, stage_name
 from playhead.pipelines.holdout import LocalHoldout
-from playhead.pipelines.opening import open_for_training
+from playhead.pipelines.opening import open_for_training, read_further_logs
 from playhead.validation.paired import Interval, advantage
 from playhead.validation.splits import LastN, Users, Validation
 
@@ -94,13 +94,16 @@ class Evaluator:
         config = self._with_fixed_sections(config)
         if earlier and _columns_read(config) == _columns_read(earlier.config):
             log = earlier.holdout.training.queries.table
+            further = earlier.holdout.further
         else:
-            log = Reader.open(config.data, config.needs()).training_log(self.config.data.train)
+            reader = Reader.open(config.data, config.needs())
+            log = reader.training_log(self.config.data.train)
+            further = read_further_logs(config, reader, log)
             if self.rows is not None:
                 log = log.take(self.rows)
         events = Events.of(config.the_clock, log)
         reusable = earlier.holdout if earlier else None
-        return LocalHoldout.of(config, events, is_held=self.is_held, earlier=reusable)
+        return LocalHoldout.of(config, events, further, is_held=self.is_held, earlier=reusable)
 
     def run(self, config: Config, earlier: Evaluation | None = None) -> Evaluation:
         """Evaluate a config. Features and models that `earlier` has already are not made again."""
@@ -149,7 +152,7 @@ def make_evaluators(config: Config) -> Evaluators:
     """Read a config's training file once, and split it for a search."""
     table = read_table(config.data.train, form=config.data)
     data_in_memory = config.data.model_copy(update={"train": table})
-    config, events, _, _ = open_for_training(config.model_copy(update={"data": data_in_memory}))
+    config, events, *_ = open_for_training(config.model_copy(update={"data": data_in_memory}))
     clock = config.the_clock
     is_held = config.the_validation.held(events.log, clock, config.seed)
 
@@ -164,9 +167,11 @@ def make_evaluators(config: Config) -> Evaluators:
     return Evaluators(selection, final=Evaluator(config, rows=None, is_held=is_held))
 
 
-def _columns_read(config: Config) -> set[tuple[str, str]]:
-    """Return what decides a config's log, since a search changes nothing in `data`."""
-    return {(need.column, need.role) for need in config.needs()}
+def _columns_read(config: Config) -> set[tuple[str | None, str, str]]:
+    """Return what decides a config's logs, since a search changes nothing in `data`."""
+    plan = config.plan()
+    needs = {None: config.needs()} | {name: plan.needs_of(name) for name in plan.further}
+    return {(log, need.column, need.role) for log in needs for need in needs[log]}
 
 
 def _is_same_model(index: int, config: Config, other: Config) -> bool:

@@ -7,7 +7,7 @@ tables join the log.
 from collections.abc import Sequence
 from typing import Any
 
-from playhead.auto.survey import joins, known, roles, timing
+from playhead.auto.survey import further, joins, known, roles, timing
 from playhead.auto.survey.findings import Choices, Described, Survey
 from playhead.base.errors import InputError
 from playhead.data.settings import FRAME, Data, TextFile
@@ -80,4 +80,5 @@ def survey_of(data: Data, used: set[str]) -> Survey:
     known.classify_log_columns(findings)
     tables = [read_table(join.file, form=join) for join in data.joins]
     joins.add_side_tables(findings, data.joins, tables)
+    findings.logs = [further.survey_declared_log(findings, *log) for log in data.logs.items()]
     return findings

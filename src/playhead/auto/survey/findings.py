@@ -13,7 +13,7 @@ from playhead.base.settings import as_list
 from playhead.base.work import in_parallel
 from playhead.data.ids import TooMuchText, spell_rows
 from playhead.data.numbers import find_classes, is_filled, to_labels
-from playhead.data.settings import Join
+from playhead.data.settings import Data, Join
 from playhead.data.tables import Table, loose
 
 ALL = "all"
@@ -78,6 +78,17 @@ class ExplainedJoin(NamedTuple):
     reason: str
 
 
+class FurtherSurvey(NamedTuple):
+    """What has been found in a further log."""
+
+    name: str
+    source: Any
+    survey: Survey
+    """Its roles and its profiles. It has no labels, and all its columns are history."""
+    shared: list[str]
+    """The main log's known categories that it has too, beside the user and the item."""
+
+
 @dataclass
 class Survey:
     """A user's tables and what has been found in them so far. Each step of a survey adds to it."""
@@ -93,6 +104,7 @@ class Survey:
     """The config's `data.formats`."""
     joins: list[ExplainedJoin] = field(default_factory=list)
     side_tables: list[Table] = field(default_factory=list)
+    logs: list[FurtherSurvey] = field(default_factory=list)
     columns: list[Described] = field(default_factory=list)
     """The columns that are known before the event."""
     held_back: dict[str, str] = field(default_factory=dict)
@@ -173,6 +185,18 @@ class Survey:
     def test_lacks(self, name: str) -> bool:
         """Return whether there is a test file, and it has no such column."""
         return self.test is not None and self.test.find(name) is None
+
+    def in_memory(self, data: Data) -> Data:
+        """Point settings at the tables that have been read: a frame's file is not written yet."""
+        joins = []
+        for number, join in enumerate(data.joins):
+            table = {"file": self.side_tables[number], "name": join.label(number)}
+            joins.append(join.model_copy(update=table))
+        logs = {
+            log.name: data.logs[log.name].model_copy(update={"file": log.survey.train})
+            for log in self.logs
+        }
+        return data.model_copy(update={"joins": tuple(joins), "logs": logs})
 
     def in_order(self) -> Array:
         """Return the numbers of the rows in the order of time or, without times, of the file."""

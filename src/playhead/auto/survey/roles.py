@@ -15,6 +15,7 @@ from playhead.auto.survey.known import MOST_CATEGORIES
 from playhead.auto.survey.profile import Profile, determines, is_called, named, words_of
 from playhead.base.settings import as_list
 from playhead.data.numbers import parse
+from playhead.data.settings import NO_TARGET
 from playhead.data.tables import loose
 
 USER_WORDS = (
@@ -48,7 +49,7 @@ def take_given(survey: Survey) -> None:
     train = survey.train
     for role in ("target", "user", "item", "time"):
         given = getattr(survey.choices, role)
-        if not given:
+        if not given or given == NO_TARGET:
             continue
         # For a column that the file lacks, `cells` raises an error that names the flag.
         names = [train.find(train.cells(name, f"--{role}").name) for name in as_list(given)]
@@ -139,6 +140,13 @@ def find_user(survey: Survey) -> None:
     user = max(options, key=_merit_as_user)
     reason = f"Taken as the user, since it is named like one. It has {user.distinct:,} values."
     survey.assign("user", [user.name], reason)
+
+
+def is_named_like(name: str, role: str) -> bool:
+    """Return whether a column is named like a `user` or like an `item`."""
+    if role == "user":
+        return _names_a_user(name) or _names_a_stand_in(name)
+    return is_called(name, ITEM_WORDS)
 
 
 def _names_a_user(name: str) -> bool:

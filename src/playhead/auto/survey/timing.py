@@ -117,6 +117,14 @@ def _choose_time(survey: Survey) -> None:
         raise InputError(question)
 
 
+def dates_of_event(survey: Survey) -> list[str]:
+    """Return the columns of dates that describe neither user nor item, the earliest first."""
+    of_event = [profile for profile in survey.free if not _describes_owner(survey, profile)]
+    dates = [profile for profile in of_event if profile.kind == "date" or _has_epochs(profile)]
+    dates.sort(key=lambda profile: np.nan_to_num(profile.numbers[1:]).mean())
+    return [profile.name for profile in dates]
+
+
 def _describes_owner(survey: Survey, profile: Profile) -> bool:
     return any(determines(owner_codes, profile.codes) for owner_codes in survey.owners.values())
 

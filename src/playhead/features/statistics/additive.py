@@ -58,6 +58,11 @@ class Additive(Filtered):
 
     example: ClassVar[dict[str, object]] = {"keys": ["user", "item"], "order": 2}
 
+    @property
+    @override
+    def reads_target(self) -> bool:
+        return not self.of
+
     @override
     def needs(self, data: Data) -> Iterator[Need]:
         yield from super().needs(data)

@@ -60,6 +60,11 @@ class Aggregate(ValueStatistic):
         "how": ["sum", "max", "median", "distinct"],
     }
 
+    @property
+    @override
+    def reads_target(self) -> bool:
+        return not self.of and set(self.how) != {"count"}
+
     @override
     def check(self, data: Data, clock: Clock) -> None:
         if self.span:

@@ -45,6 +45,11 @@ class Session(ValueStatistic):
     kind: str = "session"
     gap: Duration = "30m"
 
+    @property
+    @override
+    def reads_target(self) -> bool:
+        return False  # without values, it still has the position and the length
+
     @override
     def check(self, data: Data, clock: Clock) -> None:
         self.require_gaps(data, clock)

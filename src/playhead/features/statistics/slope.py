@@ -52,6 +52,11 @@ class Slope(Statistic):
 
     example: ClassVar[dict[str, object]] = {"keys": ["user"], "against": "duration"}
 
+    @property
+    @override
+    def reads_target(self) -> bool:
+        return True
+
     @override
     def needs(self, data: Data) -> Iterator[Need]:
         yield from super().needs(data)
