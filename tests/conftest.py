@@ -23,8 +23,8 @@ FEATURES = [
 TREES = {"kind": "xgboost", "trees": 20}
 HAS_GENSIM = find_spec("gensim") is not None
 needs_gensim = pytest.mark.skipif(not HAS_GENSIM, reason="user2vec needs gensim")
-KINDS = [kind for kind in sorted(GENERATORS) if kind != "user2vec" or HAS_GENSIM]
-"""The built-in generators that can be fitted here."""
+KINDS = sorted(set(GENERATORS) - {"latest", None if HAS_GENSIM else "user2vec"})
+"""The built-in generators that can be fitted here, and that need no further log."""
 EVERY_GENERATOR = [feature for kind in KINDS for feature in example(kind)]
 
 
@@ -73,6 +73,40 @@ def simulated(rows, users=400, items=150, level=0.0, seed=0):
         + random.normal(0, 0.7, items)[log.item_id]
     )
     return log.assign(y=chances(logits, random))
+
+
+def visits_of(log, rows=600, seed=5):
+    """A further log of the same users and times, under its own names, with ties and blanks."""
+    random = np.random.default_rng(seed)
+    frame = pd.DataFrame(
+        {
+            "visitor": random.choice([*log["user"].dropna().unique()[1:], 9999], rows),
+            "product": random.choice(log["item"].dropna().unique(), rows),
+            "seen_at": random.choice(log["time"], rows) + 60 * random.integers(2, size=rows),
+            "page": random.choice(["help", "cart", "home"], rows),
+            "team": random.choice(["red", "blue", "green", None], rows),
+            "seconds": random.integers(100, size=rows),
+        }
+    )
+    return frame.assign(seconds=frame["seconds"].mask(random.random(rows) < 0.1))
+
+
+def with_visits(visits, **settings):
+    """The `data` settings for `visits_of`."""
+    roles = {"user": "visitor", "item": "product", "time": "seen_at"}
+    return {"logs": {"visits": {"file": visits, **roles, **settings}}}
+
+
+OF_VISITS = [
+    {"kind": "latest", "log": "visits", "of": "team"},
+    {"kind": "count", "log": "visits", "keys": ["user", ["user", "item"], "latest.team"]},
+    {"kind": "target_mean", "log": "visits", "of": "seconds", "keys": ["item"]},
+    {"kind": "since", "log": "visits", "keys": ["user"], "where": "page = 'help'"},
+    {"kind": "repeats", "log": "visits", "keys": ["item"]},
+    {"kind": "aggregate", "log": "visits", "of": "seconds", "keys": ["user"], "how": "p50"},
+    {"kind": "target_mean", "keys": ["latest.team", ["latest.team", "item"]]},
+    {"kind": "formula", "features": {"visited": '"count(user; in visits)" > 2'}},
+]
 
 
 def cli(*arguments, **options):

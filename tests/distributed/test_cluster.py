@@ -8,7 +8,7 @@ import lightgbm
 import numpy as np
 import pandas as pd
 import pytest
-from conftest import TREES, cli, config_for
+from conftest import OF_VISITS, TREES, cli, config_for, visits_of, with_visits
 
 import playhead
 from playhead import InputError
@@ -115,7 +115,7 @@ def test_the_features_under_test_cover_every_generator_that_splits():
         for kind, cls in GENERATORS.kinds.items()
         if cls.splits_by_key and "playhead." in cls.__module__
     }
-    assert splitting == {entry["kind"] for entry in ANYWHERE + IN_ORDER}
+    assert splitting == {entry["kind"] for entry in ANYWHERE + IN_ORDER + OF_VISITS}
 
 
 @pytest.mark.parametrize("clock", CLOCKS, ids=str)
@@ -127,6 +127,23 @@ def test_features_equal_those_of_one_process(address, parts, log, later, clock):
         pd.testing.assert_frame_equal(
             playhead.featurize(config, test=test, cluster=address), expected, check_exact=True
         )
+
+
+@pytest.mark.parametrize("clock", [CLOCKS[2], CLOCKS[-1]], ids=str)
+def test_further_logs_give_the_features_of_one_process(address, parts, log, later, clock):
+    config = config_for(parts, OF_VISITS, with_visits(visits_of(log)), clock=clock)
+    for test in (False, later):
+        expected = playhead.featurize(config, test=test)
+        pd.testing.assert_frame_equal(
+            playhead.featurize(config, test=test, cluster=address), expected
+        )
+
+
+def test_a_run_from_a_cluster_holds_its_further_logs(address, parts, log, later, tmp_path):
+    config = config_for(parts, OF_VISITS, with_visits(visits_of(log)) | {"test": later})
+    config |= {"clock": "time", "validation": "cut"}
+    run = playhead.train(config, tmp_path / "run", cluster=address)
+    np.testing.assert_allclose(playhead.predict(tmp_path / "run", later), run.predictions, 1e-6)
 
 
 def test_features_are_the_same_when_a_worker_is_killed_midway(address, parts, tmp_path):

@@ -393,3 +393,59 @@ def test_the_calendar_follows_a_time_zone_through_summer_time():
     calendar = {"kind": "calendar", "units": ["hour", "month"], "timezone": "Europe/Paris"}
     found = featurize(frame, [calendar, {"kind": "count", "keys": "calendar.date"}])
     assert found.to_numpy().tolist() == [[0.5, 3, 0], [0.5, 4, 0], [11, 4, 1]]
+
+
+def test_tag_mean(untied):
+    def statistic(row, own, _):
+        own = own.dropna(subset="label")
+        tags = row.moods.split("|") if row.moods else []
+        if not (tags and len(own)):
+            return [np.nan] * 4
+        with_tag = [own.label[own.moods.str.contains(tag)] for tag in tags]
+        lifts = [(labels - own.label.mean()).sum() / (len(labels) + 5) for labels in with_tag]
+        share = np.mean([len(labels) for labels in with_tag]) / len(own)
+        return np.mean(lifts), min(lifts), max(lifts), share
+
+    found = featurize(untied, [{"kind": "tag_mean", "keys": ["user"], "column": "moods"}])
+    assert_same(found, twin(untied, ["user"], statistic))
+
+
+def test_neighbours(untied):
+    frame = untied.assign(user=np.arange(len(untied)) % 7).dropna(subset=["item", "label"])
+
+    def statistic(row, _, seen):
+        mine = seen[seen.user == row.user].tail(5)
+        raters = seen[seen.item == row.item].tail(4)
+        raters = raters[raters.user != row.user]
+        if not (len(mine) and len(raters)):
+            return [np.nan] * 5
+        mine = mine.assign(own=mine.label - mine.label.mean(), back=np.arange(len(mine))[::-1])
+        lines = []
+        for rater in raters.itertuples():
+            theirs = seen[seen.user == rater.user].tail(5)
+            theirs = theirs.assign(other=theirs.label - theirs.label.mean())
+            shared = theirs.merge(mine.drop_duplicates("item", keep="last"), on="item")
+            norms = np.sqrt((shared.own**2).sum() * (shared.other**2).sum() + 1e-12)
+            line = {
+                "deviation": rater.label - theirs.label.mean(),
+                "cosine": len(shared) / np.sqrt(len(mine) * len(theirs)),
+                "taste": (shared.own @ shared.other) / norms * len(shared) / (len(shared) + 10),
+                "last": (shared.back == 0).any(),
+                "recent": (0.2 * 0.8**shared.back).sum(),
+            }
+            lines.append(line)
+        near = pd.DataFrame(lines)
+        by_items = (near.cosine**2 @ near.deviation) / ((near.cosine**2).sum() + 0.01)
+        by_taste = (near.taste @ near.deviation) / (near.taste.abs().sum() + 0.1)
+        return by_items, by_taste, *near[["cosine", "last", "recent"]].mean()
+
+    features = [{"kind": "neighbours", "users": 4, "items": 5}]
+    assert_same(featurize(frame, features, {"item": "item"}), twin(frame, ["user"], statistic))
+
+
+def test_the_words_of_a_text_are_its_tags(untied):
+    titles = ["The Red, red Fox (1999)", "a FOX", "Été indien", None]
+    frame = untied[:4].assign(title=titles)
+    found = featurize(frame, [{"kind": "tags", "column": "title", "words": True, "most": 3}])
+    assert list(found) == ["tags(title=1999)", "tags(title=fox)", "tags(title=indien)"]
+    assert_same(found, [[1, 1, 0], [0, 1, 0], [0, 0, 1], [0, 0, 0]])

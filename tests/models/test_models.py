@@ -47,6 +47,30 @@ def test_it_is_recovered_from_a_0_1_target_too(low_rank, model):
     assert playhead.train(low_rank | {"data": data, "models": model}).metrics["validation"] > 0.94
 
 
+def test_with_sets_the_machine_learns_a_users_taste_from_which_items_they_took():
+    random = np.random.default_rng(0)
+    users = np.repeat(np.arange(3000), 4)
+    is_fan = users % 2
+    items = 20 * is_fan + random.integers(20, size=len(users))
+    # Everybody has one of the shared items, and only their other items tell how they will rate it.
+    is_shared = np.arange(len(users)) % 4 == 0
+    items[is_shared] = 40
+    ratings = np.where(is_shared, 2 * is_fan - 1, 0) + random.normal(0, 0.1, len(users))
+    frame = pd.DataFrame({"user": users, "item": items, "rating": ratings})
+    data = {"train": frame, "user": "user", "item": "item", "target": "rating"}
+
+    def trained(sets):
+        model = {"kind": "bayesian_fm", "factors": 4, "sets": sets}
+        return playhead.train({"data": data, "features": [], "models": model})
+
+    run = trained(sets=True)
+    assert run.metrics["validation"] < 0.6 * trained(sets=False).metrics["validation"]
+    row = frame.head(1)
+    assert run.explain(row)["contribution"].sum() == pytest.approx(
+        run.predict(row).iloc[0, 0], 1e-4
+    )
+
+
 @pytest.mark.parametrize("is_logistic", [False, True])
 def test_a_step_of_sgd_follows_the_gradient_by_finite_differences(is_logistic):
     random = np.random.default_rng(0)

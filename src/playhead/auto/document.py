@@ -235,3 +235,17 @@ def _match_entries(entries: list[Entry], old_entries: list[Entry]) -> dict[int, 
 
 def _kind_and_name(entry: Entry) -> Entry:
     return {"kind": entry["kind"], "name": entry.get("name")}
+
+
+def merge_keys(entries: list[Entry]) -> list[Entry]:
+    """Merge the entries that differ by their keys alone into one with all those keys."""
+    merged: dict[str, Entry] = {}
+    for entry in entries:
+        if "keys" not in entry:
+            merged[str(entry)] = entry
+            continue
+        without_keys: Entry = entry | {"keys": []}
+        keys = merged.setdefault(str(without_keys), without_keys)["keys"]
+        for columns in map(as_list, entry["keys"]):
+            keys.append(columns if len(columns) > 1 else columns[0])
+    return list(merged.values())

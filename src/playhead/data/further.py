@@ -51,10 +51,11 @@ def read_further_log(name: str, reader: Reader, main: Log) -> Log:
 
 def as_events(rows: Log) -> Log:
     """Return a further log's rows as a run holds them: whole, and at the time when they count."""
-    assert isinstance(rows.data, FurtherData)
+    data = rows.data
+    assert isinstance(data, FurtherData)
     rows = rows.flat()
-    if rows.data.lag:
-        rows.arrays["time"] = rows.when + nanoseconds(rows.data.lag)
+    if data.lag:
+        rows.arrays["time"] = rows.when + nanoseconds(data.lag)
     return rows
 
 

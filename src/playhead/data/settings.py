@@ -237,14 +237,15 @@ class Data(TextFile):
             roles[self.item] = log.item
         settings = {setting: value for setting, value in log if setting != "file"}
         settings |= {
-            "train": log.file,
+            "train": FRAME,
             "target": NO_TARGET,
             "time": log.time or self.time,
             "user": () if log.user == () else self.user,
             "item": log.item and self.item,
             "renamed": roles | {alias: roles.get(own, own) for alias, own in aliases.items()},
         }
-        return FurtherData(**settings)
+        # The file has been checked, and may by now be a table that was read from it.
+        return FurtherData(**settings).model_copy(update={"train": log.file})
 
     @property
     def headers(self) -> list[tuple[str, ...]]:

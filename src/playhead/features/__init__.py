@@ -11,10 +11,12 @@ from playhead.features.statistics import (  # noqa: F401
     counts,
     listen_ratio,
     means,
+    neighbours,
     pseudo_target,
     recency,
     sessions,
     slope,
+    tag_means,
 )
 
 __all__ = [

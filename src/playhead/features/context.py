@@ -242,6 +242,10 @@ class View:
             line[field_name] = value
         return self._lines(ids, name, line).reshape(-1)
 
+    def load_whole(self, ids: Ids, name: str) -> None:
+        """Let a kernel read other keys' lines of the state that is asked for next, by this name."""
+        self.context.states.load_whole(StateName(self._generator, ids.name, name))
+
     def pool(self, ids: Ids, name: str, dtype: np.dtype[Any]) -> PagedArray:
         """Return records that last like a state, and that a statistic may only append to."""
         return self.context.states.pool(StateName(self._generator, ids.name, name), dtype)

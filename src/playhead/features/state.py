@@ -68,6 +68,9 @@ class States:
             state[:] = start
         return state
 
+    def load_whole(self, name: StateName) -> None:
+        """Let a kernel read every line of a state. It may still change only those of its rows."""
+
     def pool(self, name: StateName, dtype: np.dtype[Any]) -> PagedArray:
         """Return an array that a statistic may append to. It must not change what is there."""
         return PagedArray(np.zeros(0, _opaque(dtype.itemsize)))
@@ -171,6 +174,11 @@ class KeptStates(States):
         if self.undo:
             self.undo.lines.append(SavedLines(name, codes, values.take(codes)))
         return values.view(start.dtype).reshape(-1, len(start))
+
+    @override
+    def load_whole(self, name: StateName) -> None:
+        if name in self.arrays:
+            self.arrays[name].whole()
 
     @override
     def pool(self, name: StateName, dtype: np.dtype[Any]) -> PagedArray:

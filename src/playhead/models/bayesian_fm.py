@@ -8,9 +8,10 @@ import numpy as np
 from pydantic import Field
 
 from playhead.base.arrays import Array, Arrays
+from playhead.base.errors import InputError
 from playhead.base.work import in_parallel, progress
 from playhead.features.table import Features
-from playhead.models.design import Relation, fit_design, id_places, relations
+from playhead.models.design import IdPlaces, Relation, fit_design, id_places, relations
 from playhead.models.gibbs import LINEAR, Chain, column_spans
 from playhead.models.model import (
     MODELS,
@@ -37,6 +38,9 @@ class BayesianFm(Model):
     sweeps: int = Field(80, ge=1)
     chains: int = Field(2, ge=1)
     kept: int = Field(4, ge=1)
+    sets: bool = False
+    """Whether a user's input also holds their items, and an item's its users, as in SVD++. The
+    sets are those of the training rows, and each of n members weighs 1 / √n."""
 
     has_factors: ClassVar[bool] = True
 
@@ -48,6 +52,8 @@ class BayesianFm(Model):
                 "Use fm, or trees."
             )
         fitted = fit_design(examples.features)
+        if self.sets:
+            fitted |= _fit_sets(fitted, examples.features)
         labels = examples.labels.astype(np.float64)
         is_probit = examples.is_classification
         centre, scale = centre_and_scale(labels, is_probit)
@@ -119,20 +125,50 @@ class BayesianFm(Model):
         return total
 
 
-def _blocks(fitted: Arrays, features: Features) -> list[Relation]:
-    """Return the machine's inputs: the user and the item, one-hot, then each table's features."""
-    from scipy.sparse import eye_array
+def _fit_sets(fitted: Arrays, features: Features) -> Arrays:
+    """Return each user's items and each item's users, as the arrays of compressed sparse rows."""
+    from scipy.sparse import csr_array
 
-    one_hot = [
-        Relation(
-            matrix=eye_array(ids.size, format="csr", dtype=np.float32),
-            index=ids.places,
-            columns=np.zeros(0, int),
-            groups=np.zeros(ids.size, np.int32),
-        )
-        for ids in id_places(fitted, features)
-    ]
-    return [*one_hot, *relations(fitted, features)]
+    if len(features.ids) < 2:
+        raise InputError("sets: needs data.item.")
+    users, items = id_places(fitted, features)
+    pairs = (np.ones(len(features), bool), (users.places, items.places))
+    by_user = csr_array(pairs, shape=(users.size, items.size))
+    arrays = {}
+    for i, sets in enumerate([by_user, by_user.T.tocsr()]):
+        arrays[f"set starts{i}"] = sets.indptr
+        arrays[f"set members{i}"] = sets.indices
+    return arrays
+
+
+def _blocks(fitted: Arrays, features: Features) -> list[Relation]:
+    """Return the machine's inputs: the user's and the item's, and then each table's features."""
+    all_ids = id_places(fitted, features)
+    of_ids = [_id_relation(fitted, number, all_ids) for number in range(len(all_ids))]
+    return [*of_ids, *relations(fitted, features)]
+
+
+def _id_relation(fitted: Arrays, number: int, all_ids: list[IdPlaces]) -> Relation:
+    """Return the user's inputs or, as number 1, the item's: one-hot, and then any set."""
+    from scipy import sparse
+
+    ids = all_ids[number]
+    used, index = np.unique(ids.places, return_inverse=True)
+    ones = np.ones(len(used), np.float32)
+    parts = [sparse.csr_array((ones, used, np.arange(len(used) + 1)), (len(used), ids.size))]
+    if f"set starts{number}" in fitted:
+        members = fitted[f"set members{number}"]
+        entries = (np.ones(len(members), np.float32), members, fitted[f"set starts{number}"])
+        sets = sparse.csr_array(entries, (ids.size, all_ids[1 - number].size))[used]
+        sizes = np.diff(sets.indptr)
+        sets.data /= np.sqrt(np.repeat(sizes, sizes))
+        parts.append(sets)
+    return Relation(
+        matrix=sparse.hstack(parts, format="csr"),
+        index=index.astype(np.int32),
+        columns=np.zeros(0, int),
+        groups=np.repeat(np.arange(len(parts), dtype=np.int32), [part.shape[1] for part in parts]),
+    )
 
 
 def _estimates(blocks: list[Relation], linear: Array, factors: Array, row_count: int) -> Array:

@@ -41,8 +41,8 @@ def _roles_line(survey: Survey, data: Data) -> str:
 
 
 def _column_lines(survey: Survey) -> Iterator[str]:
-    if survey.columns:
-        known = _listed([column.name for column in survey.columns])
+    if survey.columns or survey.texts:
+        known = _listed([column.name for column in [*survey.columns, *survey.texts]])
         yield (
             f"Known before the event, and used as features: {known}. --outcome COL holds one back."
         )

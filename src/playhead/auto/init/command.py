@@ -78,8 +78,8 @@ def init(
         out: The config file to write. A frame is saved as Parquet beside it, and named in it.
         test: The rows to predict. The clock and the validation mirror them.
         join: Side tables, whose keys are found.
-        log: Further logs of events: a list of them, or a mapping from their names. Each is a source,
-            or a mapping with its `file` and any of `user`, `item`, `time` and `time_format`.
+        log: Further logs of events: a list of them, or a mapping from their names. Each is a
+            source, or a mapping with `file` and any of `user`, `item`, `time` and `time_format`.
         user: The column, or the columns, that identify the user.
         item: The column that identifies the item.
         time: The column of times.
@@ -185,6 +185,7 @@ def _put_recipe(document: Document, survey: Survey, timing: Timing, recipe: str)
     document.put(["validation"], mirror.validation)
     context = RecipeContext(
         survey=survey,
+        files=survey.in_memory(parse(Data, document.get(["data"]))),
         log=timing.log,
         clock=CLOCKS.build(mirror.clock),
         validation=VALIDATIONS.build(mirror.validation),

@@ -4,9 +4,12 @@ from typing import Any
 
 import numpy as np
 
+from playhead.auto.recipes.auto_candidates import main_candidates
 from playhead.auto.recipes.auto_keys import Keys, choose_keys
-from playhead.auto.recipes.auto_windows import add_trailing_windows, add_usual_values
+from playhead.auto.recipes.auto_logs import log_candidates
 from playhead.auto.recipes.context import KeyLike, RecipeContext
+from playhead.auto.recipes.screening import add_the_best
+from playhead.auto.recipes.values import is_value, usual_value
 from playhead.auto.survey.known import most_telling
 from playhead.auto.survey.profile import Profile
 from playhead.data.labels import LabelSummary
@@ -31,9 +34,7 @@ def auto(context: RecipeContext) -> None:
     _add_recent_activity(context, keys)
     _add_outcome_histories(context, keys, is_skewed)
     _add_habits(context, keys)
-    if context.clock.kind == "time":
-        add_trailing_windows(context)
-        add_usual_values(context)
+    add_the_best(context, log_candidates(context), main_candidates(context, keys))
     _add_models(context, keys, is_skewed)
 
 
@@ -51,6 +52,8 @@ def _add_row_features(context: RecipeContext, keys: Keys) -> None:
     add("", "buckets", name="quarters", names=keys.user_numbers, n=4, columns=False)
     for name in context.names_of_kind("tags")[:2]:
         add("The most frequent tags.", "tags", column=name, most=20)
+    for text in context.survey.texts[:2]:
+        add("The most frequent words.", "tags", column=text.name, words=True, most=40)
 
 
 def _spread_keys(context: RecipeContext, keys: Keys) -> list[KeyLike]:
@@ -199,9 +202,10 @@ def _add_means_of(context: RecipeContext, keys: Keys, outcome: str) -> None:
 def _as_number(context: RecipeContext, outcome: Profile) -> str:
     """Return a column whose means say what an outcome has been: itself, or one derived from it."""
     if outcome.kind == "id":
-        sql = "CAST({0} AS VARCHAR) IS DISTINCT FROM " + _usual_value_as_sql(outcome)
-        reason = "Whether it is not its usual value."
-        return context.derive(f"unusual_{outcome.name}", sql, [outcome.name], reason)
+        name = f"unusual_{outcome.name}"
+        sql = f"NOT ({is_value(outcome, usual_value(outcome))})"
+        context.document.put(["data", "derive", name], sql, "Whether it is not its usual value.")
+        return name
     values = outcome.numbers[outcome.codes]
     has_long_tail = np.nanmin(values) >= 0 and np.nanmax(values) >= 10 * np.nanmean(values)
     if outcome.name == context.data.target or (has_long_tail and not outcome.is_flag):
@@ -210,16 +214,6 @@ def _as_number(context: RecipeContext, outcome: Profile) -> str:
         reason = "Its long tail would swamp a mean."
         return context.derive(f"log_{outcome.name}", sql, [outcome.name], reason)
     return outcome.name
-
-
-def _usual_value_as_sql(column: Profile) -> str:
-    """Return a column's most frequent value as an SQL literal, escaped for `str.format`."""
-    usual_code = np.bincount(column.codes).argmax(0, keepdims=True)
-    usual = column.values.texts(usual_code)[0]
-    if usual is None:
-        return "NULL"
-    escaped = usual.replace("'", "''").replace("{", "{{").replace("}", "}}")
-    return f"'{escaped}'"
 
 
 def _add_habits(context: RecipeContext, keys: Keys) -> None:
@@ -257,7 +251,8 @@ def _add_models(context: RecipeContext, keys: Keys, is_skewed: bool) -> None:
 
     if has_fm:
         reason = "Factors for users, items and all else, by Gibbs sampling."
-        context.add_model(reason, "bayesian_fm", factors=8, sweeps=40, use=fm_features)
+        sets = {"sets": True} if context.is_dense else {}
+        context.add_model(reason, "bayesian_fm", factors=8, sweeps=40, **sets, use=fm_features)
     reason = "Fitted on some validation rows, and scored on the others."
     context.document.put(["blend"], "weights", reason)
 
@@ -275,6 +270,8 @@ def _add_fm_features(context: RecipeContext, keys: Keys) -> list[str]:
     ids += [f"buckets.{name}" for name in keys.bucketed_numbers]
     if not context.clock.has_order:
         ids += context.with_user(finest_group)
+    if context.data.time and not context.clock.has_order:
+        ids += ["calendar.date", *context.with_user(["calendar.date"])]
     measures = [column.name for column in context.measures()]
 
     add = context.add_feature

@@ -90,11 +90,19 @@ def choose_keys(context: RecipeContext, is_large: bool) -> Keys:
         repeated_items=repeated_items,
         across_users=across_users,
         impersonal=[*across_users, *item_groups[3:], *pair_facts, *user_traits],
-        per_user=[context.user, *context.sessions[:1], *pairs_with_user],
+        per_user=[context.user, *context.sessions[:1], *pairs_with_user, *_days_of_user(context)],
         main_pairs=main_pairs,
         main_per_user=[context.user, *main_pairs],
         user_and_item=context.with_user(repeated_items),
     )
+
+
+def _days_of_user(context: RecipeContext) -> list[KeyLike]:
+    """Where rows see later ones too, the user's day and hour stand in for their latest events."""
+    if context.clock.has_order or not context.data.time:
+        return []
+    day = [*context.data.user, "calendar.date"]
+    return [day, [*day, "calendar.hour"]]
 
 
 def _names_about(columns: list[Described], *about: str) -> list[str]:

@@ -1,22 +1,25 @@
 """What every recipe works with: the log's columns sorted by their use, and a document to fill."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from playhead.auto.document import Document, label
+from playhead.auto.document import Document, Entry, label
 from playhead.auto.recipes.duration import find_duration
+from playhead.auto.recipes.scales import spans_for
 from playhead.auto.survey import Described, Survey
 from playhead.auto.survey.profile import Kind, Profile, determines
 from playhead.base.arrays import Array
 from playhead.base.errors import InputError
-from playhead.base.settings import nanoseconds
+from playhead.base.settings import as_list, nanoseconds
+from playhead.base.work import Memo
+from playhead.data.ids import Ids
 from playhead.data.log import Log
 from playhead.data.settings import Data
 from playhead.features import GENERATORS
-from playhead.history.clocks import Clock
+from playhead.history.clocks import Clock, Time
 from playhead.history.keys import combine
 from playhead.history.rounds import count_rounds
 from playhead.validation.splits import Validation
@@ -28,8 +31,17 @@ LEAST_KEY_ENTROPY = 0.2
 """A column with less has nearly one value, so its statistics would be those of the whole log."""
 SMALL_CATEGORY = 100
 """About the most values of a number that serves as a key, or of an id that trees take as it is."""
+DENSE_ROWS = 10
+"""In a dense log, users have on average more rows than this."""
 TIME_SCALES = ("1s", "20s", "10m", "6h", "7d", "180d")
 """Each is some thirty times the one before."""
+
+
+class Candidate(NamedTuple):
+    """Generators that are declared only if they prove of use."""
+
+    reason: str
+    entries: list[Entry]
 
 
 @dataclass
@@ -37,11 +49,18 @@ class RecipeContext:
     """What a recipe knows about the log, and the document in which it writes its choices."""
 
     survey: Survey
+    files: Data
+    """The config's `data` section, with its side tables and further logs."""
     log: Log
     """The training log, with only its roles and the columns that the clock needs."""
     clock: Clock
     validation: Validation
     document: Document
+    flags: dict[str, dict[str, str]] = field(default_factory=dict)
+    """By further log, the SQL of columns that are derived once a generator reads them."""
+    candidates: list[Candidate] = field(default_factory=list)
+    """All that have been screened, whether they were declared or not."""
+    _memo: Memo = field(default_factory=Memo)
 
     def add_feature(self, reason: str, kind: str, **settings: Any) -> bool:
         """Declare a generator, with `reason` as its comment, and return whether it was declared.
@@ -49,19 +68,49 @@ class RecipeContext:
         It is left out if a setting is an empty list, so that it has nothing to work on, or if the
         log, the clock or a missing library rules it out. A key that is given twice counts once.
         """
-        if any(value == [] for value in settings.values()):
-            return False
         if "keys" in settings:
             settings["keys"] = _without_repeats(settings["keys"])
         entry = {"kind": kind, **settings}
+        if not self.allows(entry):
+            return False
+        self.declare([entry], reason)
+        return True
+
+    def allows(self, entry: Entry) -> bool:
+        """Return whether a generator has something to work on, and suits the log and the clock."""
+        if any(value == [] for value in entry.values()):
+            return False
         try:
             generator = GENERATORS.build(entry)
-            generator.check(self.data, self.clock)
+            generator.check(self.data, Time() if generator.further_log else self.clock)
             generator.require_libraries()
         except InputError:
             return False
-        self.document.append(["features"], entry, reason)
         return True
+
+    def declare(self, entries: list[Entry], reason: str) -> None:
+        """Add generators under one comment, with any flags that they read."""
+        for entry in entries:
+            for name, sql in self.flags_in(entry).items():
+                self.document.put(["data", "logs", entry["log"], "derive", name], sql)
+            self.document.append(["features"], entry, reason)
+            reason = ""
+
+    def flags_in(self, entry: Entry) -> dict[str, str]:
+        """Return the SQL of the flag that a generator reads, if it reads one, under its name."""
+        flags = self.flags.get(entry.get("log", ""), {})
+        return {name: sql for name, sql in flags.items() if name == entry.get("of")}
+
+    def data_for(self, entries: list[Entry]) -> Data:
+        """Return `files`, with the columns that are derived so far, and those of these entries."""
+        logs = {}
+        for name, log in self.files.logs.items():
+            derived = log.derive | self.document.get(["data", "logs", name, "derive"], {})
+            for entry in entries:
+                derived |= self.flags_in(entry) if entry.get("log") == name else {}
+            logs[name] = log.model_copy(update={"derive": derived})
+        derived = self.document.get(["data", "derive"], {}) | self.files.derive
+        return self.files.model_copy(update={"derive": derived, "logs": logs})
 
     def add_model(self, reason: str, kind: str, **settings: Any) -> None:
         """Declare a model, with `reason` as its comment."""
@@ -121,6 +170,28 @@ class RecipeContext:
             if not column.profile.is_category and not column.profile.is_flag
         ]
 
+    def is_column(self, key: KeyLike) -> bool:
+        """Return whether a key is made of the files' own columns, and of no generator's."""
+        return all(name in self._profiles or name in self.data.user for name in as_list(key))
+
+    def spans(self, key: KeyLike) -> list[str]:
+        """Return spans of time that suit a key. There are none if it has no windows of time."""
+        if not (self.data.time and self.clock.has_order and self.is_column(key)):
+            return []
+        return self._memo(str(key), lambda: spans_for(self._codes_of(key), self.log.when))
+
+    def _codes_of(self, key: KeyLike) -> Array:
+        profiles = [self._profiles[name] for name in as_list(key) if name not in self.data.user]
+        parts = [Ids(profile.codes, len(profile.values)) for profile in profiles]
+        if len(parts) < len(as_list(key)):
+            parts.append(self.log.users)
+        return combine(parts).codes
+
+    @cached_property
+    def _profiles(self) -> dict[str, Profile]:
+        known = {column.name: column.profile for column in self.survey.columns}
+        return self.survey.profiles | known
+
     def count_values(self, name: str) -> int:
         """Return how many distinct values a known column has."""
         column = next(column for column in self.survey.columns if column.name == name)
@@ -165,6 +236,11 @@ class RecipeContext:
         pairs = combine([self.log.users, self.log.ids(self.data.item)])
         distinct_pairs = np.count_nonzero(np.bincount(pairs.codes))
         return bool(distinct_pairs < 0.998 * len(self.log))
+
+    @cached_property
+    def is_dense(self) -> bool:
+        """Whether a user has so many items that their set says something of the user."""
+        return bool(self.items) and len(self.log) > DENSE_ROWS * self.log.users.size
 
     @cached_property
     def sessions(self) -> list[str]:

@@ -62,12 +62,14 @@ def without_unknown_uses(document: Document) -> Document:
     return with_models(document, models)
 
 
-def with_derived_columns(document: Document, derived: dict[str, str]) -> Document:
-    """Add derived columns, given as SQL by name, before the document's own. Its own SQL stands."""
+def with_derived_columns(document: Document, source: Document) -> Document:
+    """Add another document's derived columns before this one's own, whose SQL stands."""
     edited = document.copy()
-    for name, sql in reversed(derived.items()):
-        path = ["data", "derive", name]
-        edited.put(path, document.get(path, default=sql), first=True)
+    logs = [["data", "logs", name] for name in source.get(["data", "logs"], {})]
+    for owner in [["data"], *logs]:
+        for name, sql in reversed(source.get([*owner, "derive"], {}).items()):
+            path = [*owner, "derive", name]
+            edited.put(path, document.get(path, default=sql), first=True)
     return edited
 
 

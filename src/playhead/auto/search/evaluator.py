@@ -12,25 +12,16 @@ import numpy as np
 
 from playhead.base.arrays import Array, rows_where
 from playhead.base.work import Stopwatch
-from playhead.data.log import Log
 from playhead.data.reader import Reader
 from playhead.data.sources import read_table
 from playhead.history.events import Events
-from playhead.history.rounds import count_rounds
 from playhead.pipelines.config import Config
 from playhead.pipelines.ensemble import Ensemble
 from playhead.pipelines.fitting import fit_models, stage_name
 from playhead.pipelines.holdout import LocalHoldout
 from playhead.pipelines.opening import open_for_training, read_further_logs
 from playhead.validation.paired import Interval, advantage
-from playhead.validation.splits import LastN, Users, Validation
-
-SELECTION_SHARE = 0.25
-"""The share of the rows that is held out to judge changes on."""
-SELECTION_ROWS = 40_000
-"""So many rows are enough to judge on, where each user's last rows are held out."""
-MOST_HELD_SHARE = 0.6
-"""If each user's last rows come to more than this share, whole users are held out instead."""
+from playhead.validation.selection import for_selection
 
 
 @dataclass(frozen=True)
@@ -158,7 +149,7 @@ def make_evaluators(config: Config) -> Evaluators:
 
     remaining_rows = rows_where(~is_held)
     remaining = events.log.take(remaining_rows)
-    validation = _selection_validation(config, remaining)
+    validation = for_selection(config.the_validation, remaining, clock)
     selection = Evaluator(
         config=config.model_copy(update={"validation": validation}),
         rows=remaining_rows,
@@ -180,22 +171,3 @@ def _is_same_model(index: int, config: Config, other: Config) -> bool:
     if index >= len(other.models) or other.models[index] != model:
         return False
     return list(config.generators(model).values()) == list(other.generators(model).values())
-
-
-def _selection_validation(config: Config, log: Log) -> Validation:
-    """Return a split of the config's shape, with enough rows to tell small gains from noise."""
-    validation = config.the_validation
-    if not isinstance(validation, LastN):
-        return validation.model_copy(update={"share": SELECTION_SHARE, "after": None, "periods": 1})
-    clock = config.the_clock
-    matching = clock.matching(log)
-    rounds = count_rounds(log.users.codes, clock.position(log), matching)[matching]
-    held_rounds = validation.n
-    # In frozen validation, more rounds would be predicted from an older history: another task.
-    if validation.live:
-        wanted_rows = min(SELECTION_ROWS, SELECTION_SHARE * len(rounds))
-        rows_up_to_round = np.cumsum(np.bincount(rounds))
-        held_rounds = max(int(np.searchsorted(rows_up_to_round, wanted_rows)), held_rounds)
-    if (rounds <= held_rounds).mean() > MOST_HELD_SHARE:
-        return Users(share=SELECTION_SHARE, live=validation.live)
-    return validation.model_copy(update={"n": held_rounds})

@@ -6,13 +6,14 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from playhead.auto.document import Document, Entry, label
+from playhead.auto.document import Document, Entry, label, merge_keys
 from playhead.auto.search import edits
 from playhead.auto.search.evaluator import Evaluation
 from playhead.auto.search.proposals import Proposals
 from playhead.auto.search.screen import Screen, Signal
 from playhead.auto.search.selector import Selector
 from playhead.base.errors import InputError
+from playhead.base.settings import as_list
 from playhead.base.work import logger, until
 
 RECIPE_TRIES = 2
@@ -58,7 +59,7 @@ def try_the_recipe(selector: Selector, recipe: Document) -> None:
         if entry not in present + sparse and label(entry) not in clashing
     ]
 
-    document = edits.with_derived_columns(selector.document, recipe.get(["data", "derive"], {}))
+    document = edits.with_derived_columns(selector.document, recipe)
     document = edits.with_features(document, dense)
     selector.consider(f"the auto recipe's {len(dense)} generators", document, RECIPE_TRIES)
 
@@ -91,7 +92,7 @@ def add_features(selector: Selector, proposals: Proposals) -> None:
         if not chosen:
             return
         added = [candidate.entry for candidate in chosen]
-        document = edits.with_features(selector.document, _merge_keys(added), proposals.helpers)
+        document = edits.with_features(selector.document, merge_keys(added), proposals.helpers)
         change = "add " + "; ".join(_in_words(entry) for entry in added)
         attempt = selector.consider(change, document, MOST_ADDITIONS)
         residuals_changed = attempt is not None and attempt.kept
@@ -149,23 +150,12 @@ def _is_like_any(candidate: _Candidate, others: list[_Candidate]) -> bool:
     return any(np.corrcoef(explained, other.signal.explained)[0, 1] > ALIKE for other in others)
 
 
-def _merge_keys(entries: list[Entry]) -> list[Entry]:
-    """Merge entries that have one key each, and differ by it alone, into one with all the keys."""
-    merged: dict[str, Entry] = {}
-    for entry in entries:
-        without_keys: Entry = entry | {"keys": []}
-        keys = merged.setdefault(str(without_keys), without_keys)["keys"]
-        (columns,) = entry["keys"]
-        keys.append(columns if len(columns) > 1 else columns[0])
-    return list(merged.values())
-
-
 def _in_words(entry: Entry) -> str:
-    """Describe an entry that has one key, such as `decayed_mean(user,genre, half_life 5)`."""
-    (columns,) = entry["keys"]
-    options = [f"{name} {value}" for name, value in entry.items() if name not in ("kind", "keys")]
-    arguments = ", ".join([",".join(columns), *options])
-    return f"{entry['kind']}({arguments})"
+    """Describe an entry, such as `decayed_mean(user,genre, half_life 5)`."""
+    keys = [",".join(as_list(key)) for key in entry.get("keys", ())]
+    unsaid = ("kind", "name", "keys")
+    options = [f"{name} {value}" for name, value in entry.items() if name not in unsaid]
+    return f"{entry['kind']}({', '.join(keys + options)})"
 
 
 def drop_features(selector: Selector) -> None:

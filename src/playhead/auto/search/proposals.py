@@ -6,11 +6,11 @@ from dataclasses import dataclass
 
 from playhead.auto.document import Document, Entry
 from playhead.auto.recipes.auto import auto
+from playhead.auto.recipes.auto_logs import PRESENT
 from playhead.auto.recipes.context import RecipeContext
 from playhead.auto.survey import survey_of
-from playhead.base.errors import InputError
+from playhead.base.settings import as_list
 from playhead.data.reader import Reader
-from playhead.features import GENERATORS
 from playhead.pipelines.config import Config
 
 MOST_CATEGORIES = 12
@@ -27,9 +27,9 @@ class Proposals:
     recipe: Document
     """What the auto recipe would write."""
     helpers: list[Entry]
-    """Generators that provide keys to the candidates: `range.NAME` and `when.UNIT`."""
+    """Generators that provide keys to the candidates: `range.NAME`, `when.UNIT` and others."""
     candidates: list[Entry]
-    """Generators with one key each, the simplest first."""
+    """Generators with at most one key each."""
 
 
 def propose(config: Config) -> Proposals:
@@ -46,16 +46,38 @@ def propose(config: Config) -> Proposals:
     if config.data.time:
         helpers.append({"kind": "calendar", "name": "when", "units": []})
 
-    candidates = _candidates(context, _key_columns(context, numbers), numbers)
-    allowed = [entry for entry in candidates if _is_allowed(entry, config)]
-    return Proposals(context.document, helpers, allowed)
+    declared = context.document.entries("features")
+    helpers += [entry for entry in declared if entry["kind"] == "latest"]
+
+    candidates = [
+        *_recipes_candidates(context),
+        *_candidates(context, _key_columns(context, numbers), numbers),
+    ]
+    return Proposals(context.document, helpers, list(filter(context.allows, candidates)))
+
+
+def _recipes_candidates(context: RecipeContext) -> Iterator[Entry]:
+    """Yield the auto recipe's candidates that need none of its other generators or columns."""
+    for candidate in context.candidates:
+        entry, *others = candidate.entries
+        if others or context.flags_in(entry):
+            continue
+        if entry.get("of") == "anybody.residual":
+            entry = {name: value for name, value in entry.items() if name != "of"}
+        # The recipe's own keys, such as its buckets, may be missing from the config.
+        columns = [name for key in entry.get("keys", ()) for name in as_list(key)]
+        if all(context.is_column(name) or name.startswith(f"{PRESENT}.") for name in columns):
+            yield entry
 
 
 def _recipe_context(config: Config) -> RecipeContext:
     used_as_features = {need.column for need in config.needs() if need.own_row}
     survey = survey_of(config.data, used_as_features)
     log = Reader.open(config.data, config.the_clock.needs()).training_log(survey.train)
-    return RecipeContext(survey, log, config.the_clock, config.the_validation, Document.empty())
+    files = survey.in_memory(config.data)
+    return RecipeContext(
+        survey, files, log, config.the_clock, config.the_validation, Document.empty()
+    )
 
 
 def _numbers(context: RecipeContext) -> list[str]:
@@ -77,14 +99,6 @@ def _key_columns(context: RecipeContext, numbers: list[str]) -> list[str]:
     ]
     ranges = [f"range.{name}" for name in numbers[:MOST_NUMBERS_AS_KEYS]]
     return categories[:MOST_CATEGORIES] + ranges + context.sessions[:1]
-
-
-def _is_allowed(entry: Entry, config: Config) -> bool:
-    try:
-        GENERATORS.build(entry).check(config.data, config.the_clock)
-    except InputError:
-        return False
-    return True
 
 
 def _candidates(context: RecipeContext, columns: list[str], numbers: list[str]) -> Iterator[Entry]:

@@ -107,6 +107,8 @@ class Survey:
     logs: list[FurtherSurvey] = field(default_factory=list)
     columns: list[Described] = field(default_factory=list)
     """The columns that are known before the event."""
+    texts: list[Described] = field(default_factory=list)
+    """The known columns of free text, such as titles, of which only the words are of use."""
     held_back: dict[str, str] = field(default_factory=dict)
     """The outcomes, each with the reason."""
     outcomes: list[Profile] = field(default_factory=list)

@@ -24,7 +24,7 @@ WHOLE_DAYS = (
 
 
 def parse_logs(given: Any) -> dict[str, dict[str, Any]]:
-    """Return, by name, the `file` and any other options of each further log that `init` is given."""
+    """Return, by name, the `file` and any other options of each further log."""
     if isinstance(given, Mapping) and "file" not in given:
         logs = [_options_of(log) | {"name": name} for name, log in given.items()]
     else:

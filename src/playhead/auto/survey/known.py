@@ -171,6 +171,8 @@ def add_known(survey: Survey, column: Described, table_rows: int) -> None:
         survey.left_out[profile.name] = ONE_VALUE
     elif profile.kind == "date" and np.isnan(profile.numbers).all():
         survey.left_out[profile.name] = UNREADABLE_DATES
+    elif profile.is_free_text and profile.distinct > max(10, table_rows / 5):
+        survey.texts.append(column)
     elif profile.kind == "id" and profile.distinct > max(10, 0.8 * table_rows):
         survey.left_out[profile.name] = UNIQUE_VALUES
     else:
@@ -182,7 +184,7 @@ def check_named_columns(survey: Survey) -> None:
     choices = survey.choices
     columns = [
         *survey.profiles,
-        *(column.name for column in survey.columns),
+        *(column.name for column in [*survey.columns, *survey.texts]),
         *survey.held_back,
         *survey.left_out,
     ]

@@ -15,6 +15,7 @@ from playhead.data.ids import Vocabulary, distinct, spell_rows
 from playhead.data.numbers import parse, type_of
 from playhead.data.order import is_sorted
 from playhead.data.tables import Cells, loose
+from playhead.data.tags import words_in
 from playhead.data.times import find_format, to_seconds
 
 Kind = Literal["id", "number", "date", "tags", "constant"]
@@ -139,6 +140,15 @@ class Profile:
         # Measured whole numbers that lie this close together would repeat.
         is_dense = np.ptp(self.numbers[1:]) < 10 * self.distinct
         return self.is_unique and bool(is_dense or is_sorted(self.numbers_by_row()))
+
+    @cached_property
+    def is_free_text(self) -> bool:
+        """Whether its values have several words, which recur from one value to another."""
+        if self.kind != "id" or not self.is_text:
+            return False
+        texts = self.values.texts(np.arange(1, len(self.values), len(self.values) // 2000 + 1))
+        words = [word for text in texts if " " in str(text) for word in words_in(text)]
+        return len(words) > max(2 * len(texts), 1.5 * len(set(words)))
 
     @property
     def is_flag(self) -> bool:

@@ -3,7 +3,6 @@
 Blanks are left out.
 """
 
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any, ClassVar, Self, override
@@ -13,9 +12,10 @@ from pydantic import Field, model_validator
 
 from playhead.base.arrays import Array, Arrays
 from playhead.base.settings import Names, wrong
-from playhead.data.ids import Ids, Vocabulary
+from playhead.data.ids import Ids
 from playhead.data.log import Column
 from playhead.data.settings import Data, Need
+from playhead.data.tags import fit_tags, memberships
 from playhead.features.context import FeatureContext
 from playhead.features.generator import GENERATORS, Generator, Keyed, feature_name
 from playhead.features.lookup import distinct_keys, find_keys
@@ -215,6 +215,8 @@ class Tags(Generator):
 
     kind: str = "tags"
     column: str | None = None
+    words: bool = False
+    """Whether the column is free text, whose words are the tags."""
     ticked: Names = ()
     power: float = Field(0, ge=0)
     offset: Annotated[float, Field(ge=0)] = 0
@@ -239,17 +241,8 @@ class Tags(Generator):
     def fit(self, context: FeatureContext) -> Arrays:
         if not self.column:
             return {}
-        ids = context.log.ids(self.column)
-        vocabulary = context.log.vocabularies[self.column]
-        at_spaces = vocabulary.has_tags_at_spaces()
-        tags_by_code = vocabulary.tags(np.arange(ids.size), at_spaces)
-        rows_by_code = np.bincount(ids.codes, minlength=ids.size)
-        counts = Counter[str]()
-        for tags, row_count in zip(tags_by_code, rows_by_code, strict=True):
-            counts.update(dict.fromkeys(tags, row_count))
-        seen = [tag for tag, count in counts.items() if count > 0]
-        most_frequent = sorted(seen, key=lambda tag: (-counts[tag], tag))[: self.most]
-        return {"tags": np.array(sorted(most_frequent), str), "at_spaces": np.array(at_spaces)}
+        log = context.log
+        return fit_tags(log.ids(self.column), log.vocabularies[self.column], self.most, self.words)
 
     @override
     def blocks(self, context: FeatureContext, rows: Array) -> Iterator[Block]:
@@ -258,7 +251,7 @@ class Tags(Generator):
             fitted = context.fitted(self)
             source = _Source.of([log.column(self.column, "id")], rows)
             (codes,) = source.columns
-            matrix = _memberships(codes, log.vocabularies[self.column], fitted)
+            matrix = memberships(codes, log.vocabularies[self.column], fitted)
             names = [f"tags({self.column}={tag})" for tag in fitted["tags"].tolist()]
         else:
             source = _Source.of([log.column(name, "number") for name in self.ticked], rows)
@@ -268,18 +261,3 @@ class Tags(Generator):
         sizes_by_member = np.repeat(set_sizes, set_sizes)
         matrix.data *= (sizes_by_member + float(self.offset)) ** -float(self.power)
         yield source.block(names, matrix, (self.column or self.label,))
-
-
-def _memberships(codes: Array, vocabulary: Vocabulary, fitted: Arrays) -> Any:
-    """Return a 0/1 matrix with a row for each code of a list, and a column for each fitted tag."""
-    places = {tag: place for place, tag in enumerate(fitted["tags"].tolist())}
-    at_spaces = bool(fitted.get("at_spaces", False))
-    distinct, index = np.unique(codes, return_inverse=True)  # each list is split only once
-    members: list[int] = []
-    starts = [0]
-    for tags in vocabulary.tags(distinct, at_spaces):
-        members += [places[tag] for tag in tags if tag in places]
-        starts.append(len(members))
-    ones = np.ones(len(members))
-    matrix = _sparse((ones, members, np.array(starts)), shape=(len(distinct), len(places)))
-    return matrix[index]

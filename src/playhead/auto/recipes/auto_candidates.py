@@ -1,0 +1,113 @@
+"""The default recipe's candidates from the main log, which it keeps only where they pay."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from playhead.auto.recipes.auto_keys import Keys
+from playhead.auto.recipes.context import Candidate, KeyLike, RecipeContext, quoted
+from playhead.auto.recipes.scales import past_delay
+from playhead.auto.recipes.values import common_values, is_value
+from playhead.auto.survey.known import most_telling
+from playhead.auto.survey.profile import Profile
+from playhead.features.generator import portable
+
+MOST_AMOUNTS = 6
+MOST_OUTCOMES = 3
+MOST_FILTERS = 3
+MOST_VALUES_OF_A_FILTER = 10
+USUAL_ROWS = 30
+MOST_ROWS_FOR_NEIGHBOURS = 2_000_000
+
+
+def main_candidates(context: RecipeContext, keys: Keys) -> Iterator[Candidate]:
+    """Yield what each key has done lately and usually, and the user's tastes."""
+    shared = [*context.items, *keys.item_groups[:2], *keys.circumstances, *keys.user_traits[:2]]
+    wide_keys = [context.user, *(key for key in shared if context.is_column(key))]
+    for key in wide_keys + keys.main_pairs:
+        yield from _recent_events(context, key)
+    for key in wide_keys:
+        yield from _recent_outcomes(context, key)
+        yield from _usual_values(context, key, keys)
+    for key in [context.user, *context.items]:
+        yield from _filtered_events(context, key)
+    yield from _tastes(context, keys)
+
+
+def _tastes(context: RecipeContext, keys: Keys) -> Iterator[Candidate]:
+    """Yield what the user, and users like them, make of such items."""
+    residual = {"of": "anybody.residual"} if keys.impersonal else {}
+    by_tag = {"kind": "tag_mean", **residual, "keys": [context.user]}
+    for name in context.names_of_kind("tags")[:2]:
+        yield Candidate("How the user takes each of its tags.", [by_tag | {"column": name}])
+    if context.is_dense and len(context.log) <= MOST_ROWS_FOR_NEIGHBOURS:
+        reason = "What users with the same items made of this one."
+        yield Candidate(reason, [{"kind": "neighbours", **residual}])
+
+
+def _label_spans(context: RecipeContext, key: KeyLike) -> list[str]:
+    return past_delay(context.spans(key), getattr(context.clock, "delay", None))
+
+
+def _recent_events(context: RecipeContext, key: KeyLike) -> Iterator[Candidate]:
+    common = {"kind": "aggregate", "name": "lately", "keys": [key]}
+    yield Candidate("Recent events.", [common | {"how": "count", "span": context.spans(key)}])
+    reason = "The latest labels that are known."
+    labels = {"how": ["sum", "mean"], "span": _label_spans(context, key)}
+    yield Candidate(reason, [common | labels])
+    yield Candidate(reason, [common | {"how": "mean", "rows": [1, 3, 10]}])
+
+
+def _recent_outcomes(context: RecipeContext, key: KeyLike) -> Iterator[Candidate]:
+    numbers = [profile for profile in context.survey.outcomes if profile.kind == "number"]
+    for outcome in most_telling(context.survey, numbers, MOST_OUTCOMES):
+        entry = {"kind": "aggregate", "name": "lately", "of": outcome.name, "keys": [key]}
+        means = {"how": "mean", "span": _label_spans(context, key)}
+        yield Candidate("Recent outcomes.", [entry | means])
+
+
+def _usual_values(context: RecipeContext, key: KeyLike, keys: Keys) -> Iterator[Candidate]:
+    """Set each amount of the event itself against the key's usual one."""
+    amounts = [
+        column.profile
+        for column in context.of_kind("number")
+        if not (column.about or column.name in keys.circumstances or _is_small(column.profile))
+    ]
+    for amount in most_telling(context.survey, amounts, MOST_AMOUNTS):
+        name = amount.name
+        owner = key if isinstance(key, str) else "user"
+        usual = portable(f"usual_{name}_of_{owner}")
+        common = {"kind": "aggregate", "of": name, "keys": [key]}
+        window = {"how": "median", "rows": USUAL_ROWS}
+        if not context.clock.has_order:
+            window = {"how": "mean"}
+        operator = "/" if np.nanmin(amount.numbers) >= 0 else "-"
+        sql = f"{quoted(name)} {operator} {quoted(usual)}"
+        formula = {"kind": "formula", "features": {f"{name}_against_{owner}": sql}}
+        reason = "Amounts against their usual values."
+        yield Candidate(reason, [common | {"name": usual, **window}, formula])
+        recent = {"name": "lately", "how": ["mean", "max"], "span": context.spans(key)}
+        yield Candidate("Recent amounts.", [common | recent])
+
+
+def _filtered_events(context: RecipeContext, key: KeyLike) -> Iterator[Candidate]:
+    """Yield how lately, and how often, the key had each value of a small category."""
+    known = [column.profile for column in context.survey.columns if not column.about]
+    small = [profile for profile in [*known, *context.survey.outcomes] if _is_small(profile)]
+    filters = [
+        is_value(profile, value)
+        for profile in most_telling(context.survey, small, MOST_FILTERS)
+        for value in common_values(profile)
+    ]
+    if not context.is_regression:
+        target = context.survey.profiles[context.data.target]
+        filters += [is_value(target, value) for value in common_values(target)[-1:]]
+    for sql in filters:
+        common = {"name": "of_a_kind", "where": sql, "keys": [key]}
+        counts = {"kind": "aggregate", **common, "how": "count", "span": _label_spans(context, key)}
+        yield Candidate("Events of one kind.", [counts])
+        yield Candidate("Events of one kind.", [{"kind": "since", **common}])
+
+
+def _is_small(profile: Profile) -> bool:
+    return profile.is_category and profile.distinct <= MOST_VALUES_OF_A_FILTER

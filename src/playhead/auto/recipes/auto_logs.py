@@ -1,0 +1,145 @@
+"""The default recipe's candidates from further logs: what each key has lately done there."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from playhead.auto.recipes.context import Candidate, KeyLike, RecipeContext, quoted
+from playhead.auto.recipes.scales import spans_for
+from playhead.auto.recipes.values import common_values, is_value
+from playhead.auto.survey.findings import FurtherSurvey
+from playhead.auto.survey.profile import Profile
+from playhead.base.arrays import Array
+from playhead.base.settings import as_list
+from playhead.base.sorting import sort_rows
+
+PRESENT = "present"
+"""The name of the generators that give a user's latest values as keys."""
+LAST_ROWS = [1, 3, 10, 30]
+MOST_NUMBERS = 20
+MOST_CATEGORIES = 6
+MOST_SHARED_KEYS = 4
+MOST_HOPS = 2
+LEAST_PERSISTENCE = 0.7
+"""A column is like a user's team if so many of their events have the value of the one before."""
+
+
+class _Key(NamedTuple):
+    """A key by which queries meet a further log."""
+
+    name: KeyLike
+    """As the config has it."""
+    codes: Array
+    """For each of the log's rows."""
+
+
+def log_candidates(context: RecipeContext) -> Iterator[Candidate]:
+    """Declare the keys that take two hops, and yield statistics of every further log."""
+    hops = _add_hops(context)
+    for log in context.survey.logs:
+        if log.survey.times is None:
+            continue
+        keys = _keys_of(context, log, hops)
+        taken = {*hops, *(log.survey.train.find(name) for name in log.shared)}
+        columns = [profile for profile in log.survey.free if profile.name not in taken]
+        numbers = _numbers(context, log, columns)
+        ids = [profile for profile in columns if profile.kind == "id" and profile.distinct > 10]
+        for key in keys:
+            yield from _statistics(log, key, numbers, ids)
+
+
+def _statistics(
+    log: FurtherSurvey, key: _Key, numbers: list[str], ids: list[Profile]
+) -> Iterator[Candidate]:
+    assert log.survey.times is not None
+    spans = spans_for(key.codes, log.survey.times)
+    common = {"name": log.name, "log": log.name, "keys": [key.name]}
+    aggregate = {"kind": "aggregate", **common}
+
+    reason = f"How lately, and how often, in {log.name}."
+    yield Candidate(reason, [{"kind": "since", **common}])
+    yield Candidate(reason, [{"kind": "count", **common}])
+    if spans:
+        yield Candidate(reason, [aggregate | {"how": "count", "span": spans}])
+    reason = f"The latest values in {log.name}."
+    for name in numbers:
+        yield Candidate(reason, [aggregate | {"of": name, "how": "mean", "rows": LAST_ROWS}])
+    if not spans:
+        return
+    reason = f"Totals and variety over stretches of time in {log.name}."
+    for name in numbers:
+        yield Candidate(reason, [aggregate | {"of": name, "how": ["sum", "mean"], "span": spans}])
+    for profile in ids[:MOST_CATEGORIES]:
+        variety = {"of": profile.name, "how": "distinct", "span": spans[-2:]}
+        yield Candidate(reason, [aggregate | variety])
+
+
+def _keys_of(context: RecipeContext, log: FurtherSurvey, hops: dict[str, str]) -> list[_Key]:
+    own = log.survey
+    keys = []
+    if "user" in own.roles:
+        keys.append(_Key(context.user, own.user_codes))
+    if "item" in own.roles:
+        items = own.profiles[own.roles["item"]].codes
+        keys.append(_Key(context.items[0], items))
+        if "user" in own.roles:
+            pairs = own.user_codes * np.int64(items.max() + 1) + items
+            keys.append(_Key([*as_list(context.user), *context.items], pairs))
+    names = {name: name for name in log.shared[:MOST_SHARED_KEYS]} | hops
+    for column, key in names.items():
+        if found := own.train.find(column):
+            keys.append(_Key(key, own.profiles[found].codes))
+    if not keys:  # one stream, which every row sees
+        document = context.document
+        document.put(["data", "derive", "everyone"], "1", "A key that all rows share.")
+        document.put(["data", "logs", log.name, "derive", "everyone"], "1")
+        keys.append(_Key("everyone", np.zeros(len(own.train), np.int32)))
+    return keys
+
+
+def _numbers(context: RecipeContext, log: FurtherSurvey, columns: list[Profile]) -> list[str]:
+    """Return the log's numbers, and flags for its common categories and for its frequent blanks."""
+    numbers = [
+        profile
+        for profile in columns
+        if profile.kind == "number" and not (profile.is_dirty or profile.is_row_number)
+    ][:MOST_NUMBERS]
+    flags = {}
+    for profile in [profile for profile in columns if profile.kind == "id"][:MOST_CATEGORIES]:
+        for value in common_values(profile):
+            flags[f"{profile.name}_is_{value or 'blank'}"] = is_value(profile, value)
+    for profile in numbers:
+        if 0.1 < np.mean(profile.codes == 0) < 0.9:
+            flags[f"{profile.name}_is_blank"] = f"{quoted(profile.name)} IS NULL"
+    context.flags[log.name] = flags
+    return [*(profile.name for profile in numbers), *flags]
+
+
+def _add_hops(context: RecipeContext) -> dict[str, str]:
+    """Declare a key for each column that is like a user's team. Return the keys by column."""
+    hops: dict[str, str] = {}
+    for log in sorted(context.survey.logs, key=lambda log: -len(log.survey.train)):
+        for profile in log.survey.free:
+            is_new = profile.name not in hops and not context.survey.train.find(profile.name)
+            if is_new and len(hops) < MOST_HOPS and _is_like_a_team(log, profile):
+                reason = f"The user's present {profile.name}, whose history is of use too."
+                settings = {"name": PRESENT, "log": log.name, "of": profile.name}
+                context.add_feature(reason, "latest", **settings)
+                hops[profile.name] = f"{PRESENT}.{profile.name}"
+    return hops
+
+
+def _is_like_a_team(log: FurtherSurvey, profile: Profile) -> bool:
+    """Return whether users keep a column's value for a while, and share it with others."""
+    own = log.survey
+    if profile.kind != "id" or "user" not in own.roles or own.times is None:
+        return False
+    users = own.user_codes
+    if not 3 < profile.distinct < np.count_nonzero(np.bincount(users)) / 2:
+        return False
+    order = sort_rows(users, np.nan_to_num(own.times).astype(np.int64))
+    is_same_user = np.diff(users[order]) == 0
+    is_kept = np.diff(profile.codes[order])[is_same_user] == 0
+    is_default = np.bincount(profile.codes).max() > len(users) / 2
+    return bool(len(is_kept) and is_kept.mean() > LEAST_PERSISTENCE and not is_default)
