@@ -157,7 +157,8 @@ metric: auc
     edited = edits.without_features(edited, "third")
     edited = edits.with_features(edited, [{"kind": "target_mean", "keys": ["user"]}])
     edited = edits.with_models(edited, [{"kind": "xgboost"}, edited.entries("models")[1]])
-    edited = edits.with_derived_columns(edited, {"half": "price / 2", "twice": "0"})
+    recipe = Document({"data": {"derive": {"half": "price / 2", "twice": "0"}}})
+    edited = edits.with_derived_columns(edited, recipe)
     edited.put(["blend"], "weights", "About the blend.")
     expected = """\
 data:

@@ -237,15 +237,18 @@ def _kind_and_name(entry: Entry) -> Entry:
     return {"kind": entry["kind"], "name": entry.get("name")}
 
 
-def merge_keys(entries: list[Entry]) -> list[Entry]:
-    """Merge the entries that differ by their keys alone into one with all those keys."""
-    merged: dict[str, Entry] = {}
+def merged(entries: list[Entry]) -> list[Entry]:
+    """Merge all formulas into one entry, and likewise statistics that differ by keys alone."""
+    by_settings: dict[str, Entry] = {}
     for entry in entries:
-        if "keys" not in entry:
-            merged[str(entry)] = entry
-            continue
-        without_keys: Entry = entry | {"keys": []}
-        keys = merged.setdefault(str(without_keys), without_keys)["keys"]
-        for columns in map(as_list, entry["keys"]):
-            keys.append(columns if len(columns) > 1 else columns[0])
-    return list(merged.values())
+        if entry["kind"] == "formula":  # they go last, below the features that they may name
+            formulas = by_settings.pop("formulas", {"features": {}})
+            by_settings["formulas"] = entry | {"features": formulas["features"] | entry["features"]}
+        elif "keys" in entry and entry["kind"] != "additive":
+            without_keys: Entry = entry | {"keys": []}
+            keys = by_settings.setdefault(str(without_keys), without_keys)["keys"]
+            for columns in map(as_list, entry["keys"]):
+                keys.append(columns if len(columns) > 1 else columns[0])
+        else:
+            by_settings[str(entry)] = entry
+    return list(by_settings.values())

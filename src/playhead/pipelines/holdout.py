@@ -8,10 +8,10 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from playhead.base.arrays import Array, gather
+from playhead.base.arrays import Array, gather, rows_where
 from playhead.base.errors import InputError
 from playhead.base.work import Stopwatch
-from playhead.data.labels import LabelSummary
+from playhead.data.labels import RARE, LabelSummary
 from playhead.data.log import Log
 from playhead.features.context import FittedGenerators
 from playhead.features.engine import Engine
@@ -109,6 +109,7 @@ class LocalHoldout(Holdout):
         is_held: Array | None = None,
         fitted: FittedGenerators | None = None,
         earlier: Self | None = None,
+        most_queries: int | None = None,
     ) -> Self:
         """Split the events, and make the features of both sides.
 
@@ -120,6 +121,7 @@ class LocalHoldout(Holdout):
             is_held: The events to hide, in place of those that the validation would choose.
             fitted: What the generators have learnt, if they are not to learn it again.
             earlier: The same split under another config. Features that it has are not made again.
+            most_queries: Thin each side to about so many, for a quick look. Rare positives stay.
         """
         stage = stage or Stopwatch(quiet=True)
         with stage("splitting"):
@@ -127,6 +129,9 @@ class LocalHoldout(Holdout):
             timeline = Timeline.of(split.events)
             training = timeline.in_order(split.training.queries)
             validation = timeline.in_order(split.validation)
+        if most_queries:
+            training = _thinned(training, most_queries)
+            validation = _thinned(validation, most_queries)
 
         engine = engine_with(config.plan(), further, fitted)
         known: dict[str, Features] = {}
@@ -163,3 +168,10 @@ class LocalHoldout(Holdout):
             if own_path in learnt:
                 engine.fitted.arrays[path] = learnt[own_path]
         return known
+
+
+def _thinned(queries: Queries, most: int) -> Queries:
+    is_kept = np.arange(len(queries)) % (len(queries) // most + 1) == 0
+    if queries.table.is_classification and queries.labels.mean() < RARE:
+        is_kept |= queries.labels > 0
+    return queries.take(rows_where(is_kept))

@@ -14,9 +14,11 @@ from playhead.auto.survey.known import most_telling
 from playhead.auto.survey.profile import Profile
 from playhead.data.labels import LabelSummary
 
+FEW_ROWS = 20_000
 MOST_TRAINING_ROWS = 1_000_000
 MOST_ROWS_FOR_SMALL_TREES = 500_000
 MOST_ROWS_FOR_GIBBS = 500_000
+MOST_RATING_LEVELS = 101
 MOST_OUTCOMES = 6
 MOST_SCALED_NUMBERS = 30
 MOST_LEVELS_FOR_NET = 60
@@ -260,7 +262,9 @@ def _add_models(context: RecipeContext, keys: Keys, is_skewed: bool) -> None:
 def _suits_fm(context: RecipeContext) -> bool:
     if not context.items or len(context.log) > MOST_ROWS_FOR_GIBBS:
         return False
-    return context.is_regression or not context.clock.has_order
+    levels = context.survey.profiles[context.data.target].distinct
+    are_ratings = context.is_regression and levels <= MOST_RATING_LEVELS
+    return are_ratings or not context.clock.has_order
 
 
 def _add_fm_features(context: RecipeContext, keys: Keys) -> list[str]:
@@ -296,6 +300,13 @@ def _tree_params(context: RecipeContext) -> dict[str, float]:
     training_rows = min(context.clock.matching(context.log).sum(), MOST_TRAINING_ROWS)
     if training_rows > MOST_ROWS_FOR_SMALL_TREES:
         return {"num_leaves": 63, "learning_rate": 0.1, "feature_fraction": 0.3}
+    if training_rows < FEW_ROWS:  # random thresholds keep trees from fitting the noise
+        return {
+            "num_leaves": 15,
+            "learning_rate": 0.04,
+            "feature_fraction": 0.15,
+            "extra_trees": True,
+        }
     return {"num_leaves": 15, "learning_rate": 0.07, "feature_fraction": 0.3}
 
 

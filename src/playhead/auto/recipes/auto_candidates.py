@@ -1,19 +1,22 @@
 """The default recipe's candidates from the main log, which it keeps only where they pay."""
 
+import itertools
 from collections.abc import Iterator
 
 import numpy as np
 
+from playhead.auto.document import Entry
 from playhead.auto.recipes.auto_keys import Keys
 from playhead.auto.recipes.context import Candidate, KeyLike, RecipeContext, quoted
 from playhead.auto.recipes.scales import past_delay
 from playhead.auto.recipes.values import common_values, is_value
 from playhead.auto.survey.known import most_telling
-from playhead.auto.survey.profile import Profile
+from playhead.auto.survey.profile import Profile, words_of
 from playhead.features.generator import portable
 
 MOST_AMOUNTS = 6
 MOST_OUTCOMES = 3
+MOST_COMPARED_NUMBERS = 12
 MOST_FILTERS = 3
 MOST_VALUES_OF_A_FILTER = 10
 USUAL_ROWS = 30
@@ -32,6 +35,44 @@ def main_candidates(context: RecipeContext, keys: Keys) -> Iterator[Candidate]:
     for key in [context.user, *context.items]:
         yield from _filtered_events(context, key)
     yield from _tastes(context, keys)
+    yield from _comparisons(context)
+    if context.items and context.clock.has_order:
+        for of in [None, *(outcome.name for outcome in _numeric_outcomes(context))]:
+            yield ratings(context, of)
+
+
+def ratings(context: RecipeContext, of: str | None, log: str | None = None) -> Candidate:
+    """Return ratings of the user and the item that both move, as those of two players do."""
+    name = portable("_".join(filter(None, ["ratings", log, of])))
+    source = {setting: value for setting, value in {"log": log, "of": of}.items() if value}
+    keys = [context.user, *context.items]
+    entry: Entry = {"kind": "additive", "name": name, **source, "keys": keys}
+    entry |= {"alpha": 10, "drift": 0.01, "drifting": "all", "biases": False}
+    return Candidate("Ratings of the user against the item, as in Elo's system.", [entry])
+
+
+def _comparisons(context: RecipeContext) -> Iterator[Candidate]:
+    """Set two known numbers against each other if their names differ by one word alone."""
+    numbers = [column.profile for column in context.of_kind("number") if not column.about]
+    numbers = [profile for profile in numbers if not _is_small(profile)][:MOST_COMPARED_NUMBERS]
+    for first, second in itertools.combinations(numbers, 2):
+        words = words_of(first.name)
+        other_words = words_of(second.name)
+        if len(words) == len(other_words) > 1 and len(set(words) - set(other_words)) == 1:
+            name = f"{first.name}_against_{second.name}"
+            formula = {"kind": "formula", "features": {name: _against(first, second.name)}}
+            yield Candidate("Like numbers against each other.", [formula])
+
+
+def _against(amount: Profile, other: str) -> str:
+    """Return SQL for a ratio or, where the amount may be negative, a difference."""
+    sign = "/" if np.nanmin(amount.numbers) >= 0 else "-"
+    return f"{quoted(amount.name)} {sign} {quoted(other)}"
+
+
+def _numeric_outcomes(context: RecipeContext) -> list[Profile]:
+    numbers = [profile for profile in context.survey.outcomes if profile.kind == "number"]
+    return most_telling(context.survey, numbers, MOST_OUTCOMES)
 
 
 def _tastes(context: RecipeContext, keys: Keys) -> Iterator[Candidate]:
@@ -59,8 +100,7 @@ def _recent_events(context: RecipeContext, key: KeyLike) -> Iterator[Candidate]:
 
 
 def _recent_outcomes(context: RecipeContext, key: KeyLike) -> Iterator[Candidate]:
-    numbers = [profile for profile in context.survey.outcomes if profile.kind == "number"]
-    for outcome in most_telling(context.survey, numbers, MOST_OUTCOMES):
+    for outcome in _numeric_outcomes(context):
         entry = {"kind": "aggregate", "name": "lately", "of": outcome.name, "keys": [key]}
         means = {"how": "mean", "span": _label_spans(context, key)}
         yield Candidate("Recent outcomes.", [entry | means])
@@ -81,13 +121,13 @@ def _usual_values(context: RecipeContext, key: KeyLike, keys: Keys) -> Iterator[
         window = {"how": "median", "rows": USUAL_ROWS}
         if not context.clock.has_order:
             window = {"how": "mean"}
-        operator = "/" if np.nanmin(amount.numbers) >= 0 else "-"
-        sql = f"{quoted(name)} {operator} {quoted(usual)}"
+        sql = _against(amount, usual)
         formula = {"kind": "formula", "features": {f"{name}_against_{owner}": sql}}
         reason = "Amounts against their usual values."
         yield Candidate(reason, [common | {"name": usual, **window}, formula])
-        recent = {"name": "lately", "how": ["mean", "max"], "span": context.spans(key)}
-        yield Candidate("Recent amounts.", [common | recent])
+        if key in (context.user, *context.items):
+            recent = {"name": "lately", "how": ["mean", "max"], "span": context.spans(key)}
+            yield Candidate("Recent amounts.", [common | recent])
 
 
 def _filtered_events(context: RecipeContext, key: KeyLike) -> Iterator[Candidate]:

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from playhead.auto.recipes.auto_candidates import ratings
 from playhead.auto.recipes.context import Candidate, KeyLike, RecipeContext, quoted
 from playhead.auto.recipes.scales import spans_for
 from playhead.auto.recipes.values import common_values, is_value
@@ -13,6 +14,7 @@ from playhead.auto.survey.profile import Profile
 from playhead.base.arrays import Array
 from playhead.base.settings import as_list
 from playhead.base.sorting import sort_rows
+from playhead.data.settings import EVERYONE
 
 PRESENT = "present"
 """The name of the generators that give a user's latest values as keys."""
@@ -47,6 +49,9 @@ def log_candidates(context: RecipeContext) -> Iterator[Candidate]:
         ids = [profile for profile in columns if profile.kind == "id" and profile.distinct > 10]
         for key in keys:
             yield from _statistics(log, key, numbers, ids)
+        if log.survey.roles.keys() >= {"user", "item"}:
+            for name in numbers:
+                yield ratings(context, name, log.name)
 
 
 def _statistics(
@@ -59,7 +64,8 @@ def _statistics(
 
     reason = f"How lately, and how often, in {log.name}."
     yield Candidate(reason, [{"kind": "since", **common}])
-    yield Candidate(reason, [{"kind": "count", **common}])
+    if key.name != EVERYONE:  # the count of all events would only tell the date
+        yield Candidate(reason, [{"kind": "count", **common}])
     if spans:
         yield Candidate(reason, [aggregate | {"how": "count", "span": spans}])
     reason = f"The latest values in {log.name}."
@@ -81,21 +87,22 @@ def _keys_of(context: RecipeContext, log: FurtherSurvey, hops: dict[str, str]) -
     if "user" in own.roles:
         keys.append(_Key(context.user, own.user_codes))
     if "item" in own.roles:
-        items = own.profiles[own.roles["item"]].codes
-        keys.append(_Key(context.items[0], items))
-        if "user" in own.roles:
-            pairs = own.user_codes * np.int64(items.max() + 1) + items
-            keys.append(_Key([*as_list(context.user), *context.items], pairs))
+        keys.append(_Key(context.items[0], own.profiles[own.roles["item"]].codes))
+    if len(keys) == 2:
+        keys.append(_pair(*keys))
     names = {name: name for name in log.shared[:MOST_SHARED_KEYS]} | hops
     for column, key in names.items():
         if found := own.train.find(column):
             keys.append(_Key(key, own.profiles[found].codes))
-    if not keys:  # one stream, which every row sees
-        document = context.document
-        document.put(["data", "derive", "everyone"], "1", "A key that all rows share.")
-        document.put(["data", "logs", log.name, "derive", "everyone"], "1")
-        keys.append(_Key("everyone", np.zeros(len(own.train), np.int32)))
-    return keys
+    shared = [key for key in keys if key.name in log.shared]
+    if len(shared) > 1:
+        keys.append(_pair(*sorted(shared, key=lambda key: key.codes.max())[:2]))
+    return [*keys, _Key(EVERYONE, np.zeros(len(own.train), np.int32))]
+
+
+def _pair(first: _Key, second: _Key) -> _Key:
+    codes = first.codes * np.int64(second.codes.max() + 1) + second.codes
+    return _Key([*as_list(first.name), *as_list(second.name)], codes)
 
 
 def _numbers(context: RecipeContext, log: FurtherSurvey, columns: list[Profile]) -> list[str]:

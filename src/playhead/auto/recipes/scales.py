@@ -6,12 +6,12 @@ from playhead.base.arrays import Array
 from playhead.base.settings import UNITS, nanoseconds
 
 SPANS = ("1m", "10m", "1h", "6h", "1d", "7d", "30d", "90d", "365d", "1825d")
-MOST_SPANS = 3
+MOST_SPANS = 5
 SAMPLED_ROWS = 200_000
 
 
 def spans_for(keys: Array, times: Array) -> list[str]:
-    """Return up to three spans: from one that holds a few of a key's events, to half the log."""
+    """Return a few spans: from one that holds a few of a key's events, to half the log."""
     # All the rows of some keys keep the gaps as they are.
     stride = len(keys) // SAMPLED_ROWS + 1
     rows = np.flatnonzero(keys % stride == keys[len(keys) // 2] % stride)

@@ -4,20 +4,19 @@ The validation rows play no part: the trees train on some of the other rows, and
 rest of those.
 """
 
+import itertools
 from collections import defaultdict
 from collections.abc import Iterable
-from typing import Any
 
 import numpy as np
 
-from playhead.auto.document import Entry, merge_keys
+from playhead.auto.document import Entry, merged
 from playhead.auto.recipes.context import Candidate, RecipeContext
-from playhead.base.arrays import rows_where
+from playhead.base.arrays import Array, rows_where
 from playhead.base.errors import InputError
 from playhead.base.settings import parse
 from playhead.base.work import Stopwatch
-from playhead.data.labels import RARE, LabelSummary
-from playhead.data.log import Log
+from playhead.data.labels import LabelSummary
 from playhead.data.reader import Reader
 from playhead.history.events import Events
 from playhead.pipelines.config import Config
@@ -29,12 +28,25 @@ from playhead.validation.selection import for_selection
 
 HISTORY_ROWS = 400_000
 """Of a longer log, only so many of the latest rows take part."""
-TRAINING_ROWS = 40_000
+QUERIES = 40_000
+EXPLAINED_ROWS = 15_000
 MOST_FEATURES_OF_LOGS = 120
 MOST_OTHER_FEATURES = 60
+LEAST_SHARE = 0.002
+"""A candidate of the main log must have this share of the worth of all features."""
 STANDARD_ERRORS = 0.5
 """The main log's candidates must gain this much. A needless feature costs little, so it is low."""
-TREES = {"num_leaves": 15, "learning_rate": 0.15, "feature_fraction": 0.2}
+TREES = {
+    "kind": "lightgbm",
+    "trees": 100,
+    "params": {
+        "num_leaves": 8,
+        "learning_rate": 0.12,
+        "feature_fraction": 0.15,
+        "max_bin": 31,
+        "bin_construct_sample_cnt": 4000,
+    },
+}
 
 
 def add_the_best(
@@ -54,7 +66,7 @@ def add_the_best(
     for candidate in chosen:
         by_reason[candidate.reason] += candidate.entries
     for reason, entries in by_reason.items():
-        context.declare(merge_keys(entries), reason)
+        context.declare(merged(entries), reason)
 
 
 class _Screening:
@@ -71,35 +83,46 @@ class _Screening:
             entries += candidate.entries
         self._holdout = _holdout_with(context, entries)
 
-        training = self._holdout.training
-        ensemble = fit_models(training, Stopwatch(quiet=True))
-        gains = ensemble.config.models[0].gains(ensemble.loaded[0])
-        assert gains is not None
-        owners = np.array([feature.generator for feature in training.features.all])
-        self._gains = [gains[np.isin(owners, paths)] for paths in self._paths]
-        self._usual_gain = np.median(gains[gains > 0]) if gains.any() else np.inf
+        owners = np.array([feature.generator for feature in self._holdout.training.features.all])
+        worth = _worth_of_features(self._holdout)
+        self._worth = [worth[np.isin(owners, paths)] for paths in self._paths]
+        self._least_worth = LEAST_SHARE * worth[worth > 0].sum()
 
     def choose(self, log_count: int) -> list[Candidate]:
         """The first `log_count` candidates are those of further logs."""
-        of_logs = self._best(range(log_count), MOST_FEATURES_OF_LOGS, least_gain=0)
+        of_logs = self._best(range(log_count), MOST_FEATURES_OF_LOGS, least_worth=0)
         numbers = range(log_count, len(self._candidates))
-        others = self._best(numbers, MOST_OTHER_FEATURES, self._usual_gain)
+        others = self._best(numbers, MOST_OTHER_FEATURES, self._least_worth)
         if others and not self._raise_the_score(others, beside=of_logs):
             others = []
-        return [self._candidates[number] for number in of_logs + others]
+        return [self._narrowed(number)[0] for number in of_logs + others]
 
-    def _best(self, numbers: range, room: int, least_gain: float) -> list[int]:
-        """Return the candidates whose best features gain most, as far as there is room."""
+    def _best(self, numbers: range, room: int, least_worth: float) -> list[int]:
+        """Return the candidates that are worth most, as far as there is room for their features."""
         chosen = []
-        for number in sorted(numbers, key=lambda number: -self._gains[number].max(initial=0)):
-            gains = self._gains[number]
-            if gains.max(initial=0) > least_gain and len(gains) <= room:
+        narrowed = {number: self._narrowed(number)[1] for number in numbers}
+        for number in sorted(numbers, key=lambda number: -narrowed[number].sum()):
+            worth = narrowed[number]
+            if worth.sum() > least_worth and len(worth) <= room:
                 chosen.append(number)
-                room -= len(gains)
+                room -= len(worth)
         return sorted(chosen)
 
+    def _narrowed(self, number: int) -> tuple[Candidate, Array]:
+        """Return a candidate without its worthless windows, and the worth of its features."""
+        candidate = self._candidates[number]
+        worth = self._worth[number]
+        entry, *others = candidate.entries
+        setting = "span" if "span" in entry else "rows"
+        if others or not isinstance(entry.get(setting), list):
+            return candidate, worth
+        by_window = worth.reshape(len(entry[setting]), -1)
+        is_kept = by_window.sum(axis=1) > 0
+        narrower = entry | {setting: list(itertools.compress(entry[setting], is_kept))}
+        return candidate._replace(entries=[narrower]), by_window[is_kept].ravel()
+
     def _raise_the_score(self, numbers: list[int], beside: list[int]) -> bool:
-        def predictions(used: list[int]) -> Any:
+        def predictions(used: list[int]) -> Array:
             paths = [path for number in used for path in self._paths[number]]
             return self._holdout.with_only(self._declared + paths).fit_and_predict()
 
@@ -107,6 +130,22 @@ class _Screening:
         truth = self._holdout.truth
         gain = advantage(metric, truth, predictions(beside + numbers), predictions(beside))
         return bool(gain.value > STANDARD_ERRORS * gain.margin / Z)
+
+
+def _worth_of_features(holdout: LocalHoldout) -> Array:
+    """Return how much the squared error on held-out rows would grow without each contribution.
+
+    A feature that only tells the training period's days apart has a high gain, and no worth.
+    """
+    ensemble = fit_models(holdout.training, Stopwatch(quiet=True))
+    features = holdout.validation.features
+    rows = np.arange(0, len(features), len(features) // EXPLAINED_ROWS + 1)
+    parts = ensemble.config.models[0].explain(ensemble.loaded[0], features.take(rows))
+    assert parts is not None
+    errors = holdout.truth.labels[rows] - parts.sum(axis=1)
+    parts = parts[:, : len(features.all)]
+    parts -= parts.mean(axis=0)
+    return 2 * errors @ parts + (parts**2).sum(axis=0)
 
 
 def _holdout_with(context: RecipeContext, entries: list[Entry]) -> LocalHoldout:
@@ -123,13 +162,6 @@ def _holdout_with(context: RecipeContext, entries: list[Entry]) -> LocalHoldout:
     if not log.is_labelled.any():
         raise InputError("No labelled row is left.")
     validation = for_selection(context.validation, log, clock)
-    config = parse(Config, settings | {"validation": validation, "models": [_trees_for(log)]})
+    config = parse(Config, settings | {"validation": validation, "models": [TREES]})
     config = with_metric(config, LabelSummary.of(log.target), log.is_classification)
-    return LocalHoldout.of(config, Events.of(clock, log), further)
-
-
-def _trees_for(log: Log) -> Entry:
-    model: Entry = {"kind": "lightgbm", "trees": 80, "params": TREES}
-    if log.is_classification and np.nanmean(log.target) < RARE:
-        return model | {"negatives": min(1, TRAINING_ROWS / len(log))}
-    return model | {"last": TRAINING_ROWS}
+    return LocalHoldout.of(config, Events.of(clock, log), further, most_queries=QUERIES)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from playhead.auto.document import Document, Entry, label, merge_keys
+from playhead.auto.document import Document, Entry, label, merged
 from playhead.auto.search import edits
 from playhead.auto.search.evaluator import Evaluation
 from playhead.auto.search.proposals import Proposals
@@ -92,7 +92,7 @@ def add_features(selector: Selector, proposals: Proposals) -> None:
         if not chosen:
             return
         added = [candidate.entry for candidate in chosen]
-        document = edits.with_features(selector.document, merge_keys(added), proposals.helpers)
+        document = edits.with_features(selector.document, merged(added), proposals.helpers)
         change = "add " + "; ".join(_in_words(entry) for entry in added)
         attempt = selector.consider(change, document, MOST_ADDITIONS)
         residuals_changed = attempt is not None and attempt.kept

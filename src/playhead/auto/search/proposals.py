@@ -58,9 +58,10 @@ def propose(config: Config) -> Proposals:
 
 def _recipes_candidates(context: RecipeContext) -> Iterator[Entry]:
     """Yield the auto recipe's candidates that need none of its other generators or columns."""
+    declared = context.document.entries("features")
     for candidate in context.candidates:
         entry, *others = candidate.entries
-        if others or context.flags_in(entry):
+        if others or context.flags_in(entry) or entry in declared:
             continue
         if entry.get("of") == "anybody.residual":
             entry = {name: value for name, value in entry.items() if name != "of"}

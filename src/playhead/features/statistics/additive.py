@@ -1,7 +1,7 @@
 """An additive model that learns along the sweep, as Elo ratings do."""
 
 from collections.abc import Iterator
-from typing import ClassVar, NamedTuple, override
+from typing import ClassVar, Literal, NamedTuple, override
 
 import numpy as np
 from pydantic import Field
@@ -52,6 +52,8 @@ class Additive(Filtered):
     kind: str = "additive"
     alpha: float = Field(10, gt=0)
     drift: float = Field(0.002, ge=0, le=1)
+    drifting: Literal["user", "all"] = "user"
+    """With `all`, every key drifts, as where the item is the user's opponent."""
     biases: bool = True
     of: str | None = None
     """The target by default, or an outcome."""
@@ -108,8 +110,8 @@ class Additive(Filtered):
         constant_variance = LOGIT_VARIANCE if is_logistic else UNKNOWN_VARIANCE
         biases = view.records(ids, "biases", BIAS, variance=bias_variance)
         constants = view.records(None, "constant", CONSTANT, variance=constant_variance)
-        has_user = [set(data.user) <= set(key) for key in keys]
-        drifts = np.where(has_user, self.drift * bias_variance, 0.0)
+        moves = [self.drifting == "all" or set(data.user) <= set(key) for key in keys]
+        drifts = np.where(moves, self.drift * bias_variance, 0.0)
 
         width = 1 + len(keys) if self.biases else 1
         learnt = Learnt(
