@@ -23,8 +23,8 @@ FEATURES = [
 TREES = {"kind": "xgboost", "trees": 20}
 HAS_GENSIM = find_spec("gensim") is not None
 needs_gensim = pytest.mark.skipif(not HAS_GENSIM, reason="user2vec needs gensim")
-KINDS = sorted(set(GENERATORS) - {"latest", None if HAS_GENSIM else "user2vec"})
-"""The built-in generators that can be fitted here, and that need no further log."""
+KINDS = sorted(set(GENERATORS) - {"latest", "btyd", None if HAS_GENSIM else "user2vec"})
+"""The built-in generators that can be fitted here, and that need no further log or forecast."""
 EVERY_GENERATOR = [feature for kind in KINDS for feature in example(kind)]
 
 

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from playhead.inspection.importance import importance as importance
     from playhead.inspection.report import report as report
     from playhead.inspection.slices import slices as slices
+    from playhead.pipelines.forecasting import forecast as forecast
     from playhead.pipelines.predict import predict as predict
     from playhead.pipelines.predict import replay as replay
 
@@ -34,6 +35,7 @@ _HOMES = {
     "Splitter": "api.estimators",
     "demo": "datasets.demo",
     "featurize": "api.featurize",
+    "forecast": "pipelines.forecasting",
     "generators": "api.reference",
     "importance": "inspection.importance",
     "init": "auto.init",

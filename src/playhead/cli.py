@@ -153,8 +153,13 @@ def init(
     train: Annotated[
         str, Argument(help="The log: a file, a folder, a quoted glob, a URL or DATABASE#TABLE.")
     ],
-    target: Annotated[str, Option(help="The column to predict.")],
     out: OutConfig,
+    target: Annotated[str | None, Option(help="The column to predict.")] = None,
+    forecast: Annotated[
+        str | None,
+        Option(help="In place of --target: any, none, count, or such as 'sum(price)'."),
+    ] = None,
+    horizon: Annotated[str | None, Option(help="How far a forecast looks ahead: 90d.")] = None,
     test: Annotated[
         str | None, Option(help="The rows to predict. Validation mirrors them.")
     ] = None,
@@ -204,6 +209,8 @@ def init(
         train,
         target,
         out,
+        forecast=forecast,
+        horizon=horizon,
         test=test,
         join=join or (),
         log=log or (),
@@ -281,6 +288,19 @@ def replay(
     playhead.replay(
         run, file, out, join=_side_tables(join), log=_further_logs(log), allow_plugins=allow_plugins
     )
+
+
+@app.command()
+def forecast(
+    run: Run,
+    out: OutTable,
+    at: Annotated[
+        str | None, Option(help="The cut-off. By default, the midnight after the last event.")
+    ] = None,
+    allow_plugins: Plugins = False,
+) -> None:
+    """Forecast what each user does within the run's horizon."""
+    playhead.forecast(run, out, at=at, allow_plugins=allow_plugins)
 
 
 @app.command()

@@ -289,6 +289,39 @@ def test_a_side_column_named_like_an_outcome_and_an_overruled_clock_still_train(
     assert playhead.train(config).metrics["validation"] > 0.7
 
 
+def test_init_finds_how_further_logs_meet_the_main_one_and_auto_uses_a_present_team(tmp_path):
+    random = np.random.default_rng(0)
+    days = np.repeat(np.arange(120), 60)
+    drivers = np.tile(np.arange(60), 120)
+    teams = (drivers + days // 20 * 7) % 60 // 6
+    form = random.normal(0, 2, (10, 12))[teams, days // 10]
+    ids = np.char.add("d", drivers.astype(str))
+    times = pd.Timestamp("2024-01-01") + pd.to_timedelta(days, "D")
+    races = pd.DataFrame({"pilot": ids, "day": times, "team_id": teams})
+    races["points"] = form + random.normal(0, 3, len(days))
+    asked = pd.DataFrame({"user_id": ids, "ts": times + pd.Timedelta("10h")})
+    asked = asked.assign(y=(form + random.normal(size=len(days)) > 0).astype(int))[::7]
+    config = playhead.init(asked, "y", tmp_path / "c.yaml", log={"races": races}, delay=0)
+    log = config.data.logs["races"]
+    # With dates alone, a race would otherwise count from the midnight before it.
+    assert (log.user, log.time, log.lag) == (("pilot",), "day", "1d")
+    table = playhead.importance(playhead.train(tmp_path / "c.yaml"), "key", methods=["shap"])
+    assert table["key"][0] == "present.team_id"
+
+
+def test_init_asks_which_of_a_further_logs_dates_and_ids_to_go_by(tmp_path):
+    log = simulated(2000)
+    tickets = pd.DataFrame({"raised_by": log["user_id"], "opened_at": log["ts"]})
+    tickets.assign(closed_at=log["ts"] + 9999).to_csv(tmp_path / "tickets.csv", index=False)
+    file = str(tmp_path / "tickets.csv")
+    with pytest.raises(InputError, match="several dates: .* FILE,time=closed_at"):
+        playhead.init(log, "y", log=file)
+    with pytest.raises(InputError, match="FILE,user=raised_by"):
+        playhead.init(log, "y", log=f"{file},time=closed_at")
+    config = playhead.init(log, "y", log=f"{file},time=closed_at,user=raised_by")
+    assert config.data.logs["tickets"].user == ("raised_by",)
+
+
 def test_auto_finds_amounts_that_are_unusual_for_their_user():
     log = simulated(12_000, users=200)
     random = np.random.default_rng(0)

@@ -37,6 +37,7 @@ IN_ORDER = [
     {"kind": "since", "keys": [["user", "genre"]]},
     {"kind": "session", "keys": ["user"]},
     {"kind": "session", "keys": ["user"], "of": "duration"},
+    {"kind": "visits", "keys": ["user"], "of": "duration", "half_life": "2h"},
     {"kind": "repeats", "keys": ["item"]},
     {"kind": "aggregate", "name": "usual", "keys": ["user"], "of": "duration", "how": "p50"},
     {"kind": "aggregate", "keys": ["user"], "of": "item", "how": "distinct", "span": "2h"},

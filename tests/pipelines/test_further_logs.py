@@ -212,7 +212,7 @@ def test_a_log_that_ended_long_before_the_rows_is_named(story, caplog):
     ("feature", "log", "message"),
     [
         ({"kind": "count", "log": "visit"}, {}, r"features\[0\].log: .* no log called 'visit'"),
-        ({"kind": "target_mean"}, {}, "reads the target, and visits has none"),
+        ({"kind": "target_mean"}, {}, "reads the target, and its log has none"),
         ({"kind": "count", "keys": ["flow"]}, {}, r"features\[0\].keys\[0\]: .* no column 'flow'"),
         ({"kind": "count", "keys": ["page"]}, {}, r"features\[0\].keys\[0\]: .* no column 'page'"),
         ({"kind": "count"}, {"time": "when"}, "data.logs.visits.time: .* no column 'when'"),

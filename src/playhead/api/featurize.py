@@ -9,7 +9,7 @@ from playhead.base.places import PathLike
 from playhead.base.work import Stopwatch, thread_limit
 from playhead.data.writing import check_writable, write_table
 from playhead.pipelines.config import Config, ConfigLike, load_config
-from playhead.pipelines.featurize import featurize_locally
+from playhead.pipelines.featurize import featurize_forecast, featurize_locally
 from playhead.validation.splits import Random
 
 
@@ -23,7 +23,8 @@ def featurize(
 ) -> pd.DataFrame:
     """Return the features of every training row, in the file's order.
 
-    The config's validation and models play no part.
+    The config's validation and models play no part. A forecast gives a row for each user at each
+    cut-off, with its label or, with `test`, at the log's end.
 
     Args:
         config: A YAML file, or a mapping of the same shape.
@@ -35,7 +36,7 @@ def featurize(
     """
     config = load_config(config, train=train, test=None if isinstance(test, bool) else test)
     wants_test = test is not False and test is not None
-    if wants_test and config.data.test is None:
+    if wants_test and config.data.test is None and not config.forecast:
         raise InputError("data.test: there is no test file. Name one, or leave out --test.")
     if out is not None:
         check_writable(out, config.data.sources)
@@ -47,12 +48,15 @@ def featurize(
 
             frame = featurize_on(cluster, config, out, wants_test, stage)
         else:
-            frame = featurize_locally(config, wants_test, stage).frame()
+            if config.forecast:
+                frame = featurize_forecast(config, wants_test, stage)
+            else:
+                frame = featurize_locally(config, wants_test, stage).frame()
             if out is not None:
                 with stage("writing"):
                     write_table(frame, out)
     rows = config.data.test if wants_test else config.data.train
-    if isinstance(rows, pd.DataFrame) and isinstance(frame, pd.DataFrame):
+    if isinstance(rows, pd.DataFrame) and isinstance(frame, pd.DataFrame) and not config.forecast:
         frame.index = rows.index
     return frame
 

@@ -9,7 +9,7 @@ import pandas as pd
 from playhead.base.files import locked
 from playhead.base.places import PathLike, place
 from playhead.base.work import Stopwatch, thread_limit
-from playhead.pipelines import loading, saving
+from playhead.pipelines import forecasting, loading, saving
 from playhead.pipelines.config import ConfigLike, load_config
 from playhead.pipelines.loading import RunLike
 from playhead.pipelines.local import LocalBackend
@@ -47,8 +47,15 @@ class Run(TrainedRun):
         """
         return Warm(self, late)
 
+    def forecast(self, at: Any = None, users: Any = None) -> pd.DataFrame:
+        """Return a row for each user, as `playhead.forecast` does."""
+        return forecasting.forecast(self, at=at, users=users)
+
     def explain(self, row: Any) -> pd.DataFrame:
-        """Return why one row, a dict or a frame, got its prediction: parts that sum to it."""
+        """Return why one row, a dict or a frame, got its prediction: parts that sum to it.
+
+        For a forecast, `row` is a user's id.
+        """
         from playhead.inspection.contributions import explain
 
         return explain(self, row)
@@ -79,7 +86,9 @@ def train(
     if out is not None:
         saving.check_destination(place(out), force, config.data.sources)
     with thread_limit(config.threads):
-        if cluster is None:
+        if cluster is None and config.forecast:
+            run = Run.of(forecasting.train_forecast(config, stage))
+        elif cluster is None:
             with stage("reading"):
                 backend = LocalBackend(config)
             run = Run.of(train_run(backend, stage))

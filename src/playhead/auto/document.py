@@ -27,7 +27,17 @@ from playhead.pipelines.config import Config, ConfigLike, parse_config
 Entry = dict[str, Any]
 """A generator or a model, as a config has it."""
 
-SECTIONS = ("data", "clock", "validation", "features", "models", "blend", "post", "metric")
+SECTIONS = (
+    "data",
+    "forecast",
+    "clock",
+    "validation",
+    "features",
+    "models",
+    "blend",
+    "post",
+    "metric",
+)
 """The usual order of a config's sections."""
 
 

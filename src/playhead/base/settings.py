@@ -156,6 +156,17 @@ def _not_a_duration(text: str) -> ValueError:
     )
 
 
+def longest_unit(length: int) -> int:
+    """Return the longest of a day, an hour and a minute that fits into a length, or a second."""
+    return next((UNITS[unit] for unit in "dhm" if UNITS[unit] <= length), SECOND)
+
+
+def as_duration(length: int) -> str:
+    """Write nanoseconds in the longest unit that divides them, or else in whole seconds."""
+    unit = next((unit for unit in "dhm" if length % UNITS[unit] == 0), "s")
+    return f"{max(1, length // UNITS[unit])}{unit}"
+
+
 def seconds(duration: str) -> float:
     """Return the seconds in a duration, which is written as for `nanoseconds`."""
     return nanoseconds(duration) / SECOND

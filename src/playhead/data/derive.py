@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -30,6 +30,8 @@ _REFUSED_PREFIXES = (
 
 FILTER = "where "
 """Begins the name of the column that a statistic's `where` stands for. The SQL is the rest."""
+VALUE = "the value "
+"""Likewise for what a forecast adds up."""
 FORMULA = "the formula "
 
 Node = dict[str, Any]
@@ -47,11 +49,11 @@ def inputs_of(name: str, sql: str) -> tuple[str, ...]:
     return _compile(name, sql).inputs
 
 
-def filter_columns(names: Iterable[str]) -> dict[str, str]:
-    """Return the SQL of the columns that stand for filters. It gives 1 for a row that counts."""
-    return {
-        name: f"CAST(CAST(({name.removeprefix(FILTER)}\n) AS BOOLEAN) AS TINYINT)" for name in names
-    }
+def sql_of(name: str) -> str:
+    """Return the SQL of the column for a filter, which is 1 where a row counts, or for a value."""
+    if name.startswith(VALUE):
+        return f"CAST(({name.removeprefix(VALUE)}\n) AS DOUBLE)"
+    return f"CAST(CAST(({name.removeprefix(FILTER)}\n) AS BOOLEAN) AS TINYINT)"
 
 
 def sources_of(derive: dict[str, str]) -> dict[str, list[str]]:
@@ -92,8 +94,8 @@ def evaluate(name: str, sql: str, inputs: list[pa.Array], rows: int) -> pa.Array
 
 
 def _setting(name: str) -> str:
-    """Return what an error calls an expression. A filter and a formula name themselves."""
-    return name if name.startswith((FILTER, FORMULA)) else f"data.derive.{name}"
+    """Return what an error calls an expression. All but derived columns name themselves."""
+    return name if name.startswith((FILTER, VALUE, FORMULA)) else f"data.derive.{name}"
 
 
 def _in_utc(values: pa.Array) -> pa.Array:

@@ -14,7 +14,7 @@ from playhead.data.ids import spell, spell_rows
 from playhead.data.joins import Side
 from playhead.data.log import Facts
 from playhead.data.numbers import INT64_LIMIT, Type, to_numbers, type_of
-from playhead.data.settings import EVERYONE, NO_TARGET, Data
+from playhead.data.settings import EVERYONE, Data
 from playhead.data.tables import Cells, Table
 from playhead.data.times import ISO, find_format, to_seconds, to_time
 
@@ -71,7 +71,7 @@ class JoinedTable:
         if not is_here and path.startswith("features"):
             problem = f"{self.table.source} has no column {name!r}, unlike the training file"
             remedy = "Add it"
-            if self.data.target != NO_TARGET:
+            if self.data.has_target:
                 remedy += " or, if it is known only after the event, list it in data.outcomes"
             raise InputError(f"{path}: {problem}. {remedy}.")
         return Found(self.table.cells(name, path))

@@ -15,7 +15,7 @@ from playhead.data.ids import Vocabulary, hash_texts, serial_numbers, spell_rows
 from playhead.data.joined import JoinedTable
 from playhead.data.log import Log
 from playhead.data.numbers import to_labels, to_numbers
-from playhead.data.settings import NO_TARGET, Need
+from playhead.data.settings import Need
 from playhead.data.tables import Cells
 from playhead.data.times import to_seconds
 
@@ -97,7 +97,7 @@ class LogBuilder:
             self._log.arrays["weight"] = self._weights(self._data.weight)
 
     def _target(self) -> Array:
-        is_required = self._labels == "required" and self._data.target != NO_TARGET
+        is_required = self._labels == "required" and self._data.has_target
         cells = self._answer_cells(self._data.target, "data.target", is_required)
         if cells is None:
             dtype = np.float32 if self._log.is_classification else np.float64

@@ -9,13 +9,13 @@ from typing import Any, Self
 from playhead.base.errors import InputError, nearest
 from playhead.base.settings import as_list
 from playhead.base.work import logger
-from playhead.data.derive import filter_columns, inputs_of, sources_of
+from playhead.data.derive import inputs_of, sources_of, sql_of
 from playhead.data.joined import JoinedTable
 from playhead.data.joins import Side
 from playhead.data.log import Facts, Log
 from playhead.data.log_builder import CellCache, Labels, LogBuilder, NeedsByRole
 from playhead.data.numbers import find_classes
-from playhead.data.settings import NO_TARGET, Data, Need, as_source, stem_of
+from playhead.data.settings import Data, Need, as_source, stem_of
 from playhead.data.sources import read_table
 from playhead.data.tables import Table, loose
 
@@ -38,10 +38,10 @@ class Reader:
     """The readers of the further logs."""
 
     def __post_init__(self) -> None:
-        # A filter is read as one more derived column.
-        filters = filter_columns(need.column for need in self.needs if need.is_filter)
-        if filters.keys() - self.data.derive.keys():
-            self.data = self.data.model_copy(update={"derive": self.data.derive | filters})
+        # SQL in a setting is read as one more derived column.
+        derived = {need.column: sql_of(need.column) for need in self.needs if need.is_sql}
+        if derived.keys() - self.data.derive.keys():
+            self.data = self.data.model_copy(update={"derive": self.data.derive | derived})
 
     @classmethod
     def open(cls, data: Data, needs: Iterable[Need]) -> Self:
@@ -109,7 +109,7 @@ class Reader:
         joined = self._join(table)
         self._require_outcomes(joined)
         self._refuse_leakage()
-        if data.target != NO_TARGET:
+        if data.has_target:
             target = joined.cells(data.target, "data.target")
             self.facts.classes = find_classes(target, data.task, data.positive, data.decimal)
         self.facts.matched = joined.matches()
@@ -126,7 +126,7 @@ class Reader:
         """Return rows for the history, with labels or without."""
         joined = self._join(table)
         target = self.data.target
-        if len(table) > 1 and target != NO_TARGET and not joined.has(target):
+        if len(table) > 1 and self.data.has_target and not joined.has(target):
             logger.info(
                 "%s has no column %r, so its rows come without labels.", table.source, target
             )
@@ -189,7 +189,7 @@ class Reader:
         """Refuse late answers that bear on a filter, but are not enough to work it out again."""
         sources = sources_of(self.data.derive)
         for need in self.needs:
-            if need.is_filter and not joined.has(need.column):
+            if need.is_sql and not joined.has(need.column):
                 given = [name for name in sources[need.column] if joined.table.find(name)]
                 if any(map(self.is_outcome, given)):
                     raise InputError(

@@ -111,8 +111,8 @@ class Need(NamedTuple):
     """The setting that asks for it, for errors."""
     own_row: bool = True
     """Whether a row reads it of itself, which rules out the target and outcomes."""
-    is_filter: bool = False
-    """Whether it is no column of any file, but a statistic's `where`."""
+    is_sql: bool = False
+    """Whether it is no column of any file, but SQL in a setting, such as a statistic's `where`."""
 
 
 class TextFile(Settings):
@@ -178,7 +178,8 @@ class Data(TextFile):
     train: Source
     user: Annotated[Names, BeforeValidator(lambda given: given or EVERYONE)] = (EVERYONE,)
     """A column, or several that make one id. Without any, the rows are one stream."""
-    target: str
+    target: str = NO_TARGET
+    """The column to predict. A forecast has none."""
     test: Source | None = None
     id: str | None = None
     item: str | None = None
@@ -238,7 +239,6 @@ class Data(TextFile):
         settings = {setting: value for setting, value in log if setting != "file"}
         settings |= {
             "train": FRAME,
-            "target": NO_TARGET,
             "time": log.time or self.time,
             "user": () if log.user == () else self.user,
             "item": log.item and self.item,
@@ -256,6 +256,11 @@ class Data(TextFile):
         return [
             tuple(name for name in self.columns if name not in omitted) for omitted in omissions
         ]
+
+    @property
+    def has_target(self) -> bool:
+        """Whether its events have labels."""
+        return self.target != NO_TARGET
 
     @property
     def has_users(self) -> bool:

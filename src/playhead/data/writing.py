@@ -1,5 +1,6 @@
 """Tables as files, which appear whole and never in place of an input."""
 
+import contextlib
 import itertools
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -126,3 +127,12 @@ def as_inert_text(cell: Any) -> Any:
     if isinstance(cell, str) and re.match(r"\s*[=+@-]", cell) and not re.fullmatch(NUMBER, cell):
         return f"'{cell}"
     return cell
+
+
+def as_written(ids: pa.Array) -> pd.Series:
+    """Return ids for a table of results. Numbers stay numbers, and 007 stays 007."""
+    with contextlib.suppress(pa.ArrowException):
+        numbers = ids.cast(pa.int64())
+        if numbers.cast(pa.string()).equals(ids):
+            ids = numbers
+    return ids.to_pandas(integer_object_nulls=True)

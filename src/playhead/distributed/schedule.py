@@ -26,6 +26,8 @@ from playhead.pipelines.config import Config
 def refuse_what_does_not_split(config: Config) -> None:
     """Raise InputError if a cluster cannot run the config. The message lists every reason."""
     problems = [*_generator_problems(config), *_model_problems(config)]
+    if config.forecast:
+        problems.append("forecast: it runs in one process only.")
     if getattr(config.clock, "together", ()):
         problems.append(
             "clock.together: a cluster needs labels to enter history in the order of their events."
@@ -58,6 +60,8 @@ def _model_problems(config: Config) -> Iterator[str]:
         if not isinstance(model, XGBoost | LightGBM):
             problem = "has no training on a cluster, as xgboost and lightgbm have"
             yield f"models[{i}]: {model.kind} {problem}."
+        if model.offset:
+            yield f"models[{i}].offset: a cluster cannot start a model from an estimate."
     for i, model in enumerate(config.models):
         if not isinstance(model, LightGBM):
             continue

@@ -128,7 +128,7 @@ def _mark_shard(job: Job, shard: Partition) -> _MarkedShard:
 def _split_shard(job: Job, shard: _MarkedShard, edge: int) -> _SplitShard:
     is_held = shard.marks.read() > edge
     log = job.log(shard.rows.read())
-    is_scored, checks = job.config.task().scored(log, is_held)
+    is_scored, checks = job.config.label_task().scored(log, is_held)
     held = shard.rows.copy_rows(job.folder, rows_where(is_held))
     held |= Partition.write(job.folder, {SCORED: is_scored[is_held]})
     past = shard.rows.copy_rows(job.folder, rows_where(~is_held))
@@ -195,7 +195,7 @@ def _choose(
     for i, (model, trains) in enumerate(zip(config.models, chosen, strict=True)):
         stops = np.zeros(len(trains), bool)
         if may_stop and trains.any() and isinstance(model, Booster) and not model.planned(0, None):
-            stops[trains] = config.task().stopping(Queries.about(events, rows_where(trains)))
+            stops[trains] = config.label_task().stopping(Queries.about(events, rows_where(trains)))
         flags[flags_of(i).trains] = trains
         flags[flags_of(i).stops] = stops
     return shard | Partition.write(job.folder, flags), checks

@@ -8,6 +8,7 @@ from playhead.features.generator import GENERATORS, Generator, Part, Statistic, 
 from playhead.features.statistics import (  # noqa: F401
     additive,
     aggregates,
+    buy_till_you_die,
     counts,
     listen_ratio,
     means,
@@ -17,6 +18,7 @@ from playhead.features.statistics import (  # noqa: F401
     sessions,
     slope,
     tag_means,
+    visits,
 )
 
 __all__ = [

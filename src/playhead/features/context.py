@@ -111,6 +111,8 @@ class FeatureContext:
     """On a shard, which lacks other keys' rows: the statistics of all rows, for each of its own."""
     earliest_query: int | None = None
     """If it is given, no query that these states will serve has an earlier time."""
+    wants_features: bool = True
+    """If not, the sweep is for its states alone, and costly reads may be skipped."""
     further: Mapping[str, FurtherHistory] = field(default_factory=dict)
     memo: Memo = field(default_factory=Memo)
 

@@ -130,6 +130,7 @@ class Engine:
 
     def fold(self, context: FeatureContext, reads: Reads) -> None:
         """Run the sweeps for their states alone."""
+        context.wants_features = False
         dense_features(context, reads, replace(self.layout(context), further=[], formulas=[]))
 
     def _blocks(

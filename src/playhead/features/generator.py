@@ -89,6 +89,11 @@ class Generator(Settings):
         """The further log whose events it follows, if it does not follow the main log's."""
         return None
 
+    @property
+    def reads_target(self) -> bool:
+        """Whether it is of no use without labels, as in a further log or a forecast."""
+        return False
+
     def needs(self, data: Data) -> Iterable[Need]:
         """Return the columns that it reads, and the keys and values of other generators."""
         return ()
@@ -100,7 +105,7 @@ class Generator(Settings):
         """
         if not self.is_plugin:
             return ()
-        needs = [need for need in self.needs(data) if not need.is_filter]
+        needs = [need for need in self.needs(data) if not need.is_sql]
         numbers = [need.column for need in needs if need.role == "number"]
         return [prior_of(of) for of in (None, data.target, *numbers)]
 
@@ -211,11 +216,6 @@ class Filtered(Keyed):
         return self.log
 
     @property
-    def reads_target(self) -> bool:
-        """Whether it is of no use without labels, which a further log does not have."""
-        return False
-
-    @property
     def filter_options(self) -> list[str]:
         """What a feature's name says of the log and the filter."""
         options = [f"in {self.log}"] if self.log else []
@@ -227,7 +227,7 @@ class Filtered(Keyed):
     def needs(self, data: Data) -> Iterator[Need]:
         yield from super().needs(data)
         if self.filter_column:
-            yield Need(self.filter_column, "number", "where", own_row=False, is_filter=True)
+            yield Need(self.filter_column, "number", "where", own_row=False, is_sql=True)
 
 
 class Statistic(Filtered):

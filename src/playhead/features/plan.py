@@ -37,6 +37,9 @@ class Plan:
             generator.check(self.data, clock)
         except InputError as error:
             raise InputError(f"{path}: {generator.kind} {error}") from None
+        if generator.reads_target and not self.data.has_target:
+            problem = f"{generator.kind} reads the target, and its log has none"
+            raise InputError(f"{path}: {problem}. Name a column in `of`.")
         for offer in generator.provides():
             if offer.column in self.providers:
                 problem = f"two generators provide {offer.column}"
@@ -52,9 +55,6 @@ class Plan:
             if generator.log not in logs:
                 problem = f"data.logs has no log called {generator.log!r}"
                 raise InputError(f"{path}.log: {problem}. {nearest(generator.log, logs)}")
-            if isinstance(generator, Filtered) and generator.reads_target:
-                problem = f"{generator.kind} reads the target, and {generator.log} has none"
-                raise InputError(f"{path}: {problem}. Name one of its columns in `of`.")
             if generator.further_log and type(generator).fit is not Generator.fit:
                 raise InputError(f"{path}.log: {generator.kind} is fitted on the main log alone.")
             is_by_user = isinstance(generator, Latest) and not generator.by

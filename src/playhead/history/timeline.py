@@ -76,6 +76,8 @@ class Timeline:
 
     def in_order(self, queries: Queries) -> Queries:
         """Sort queries about events as the timeline is, so that the file's order plays no part."""
+        if not queries.are_events:  # their task has put them in order
+            return queries
         is_asked = np.zeros(self.event_count, bool)
         is_asked[queries.rows] = True
         return replace(queries, rows=self.origin[self.marks(is_asked)])

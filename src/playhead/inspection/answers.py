@@ -12,7 +12,7 @@ import pandas as pd
 from playhead.base.arrays import Array
 from playhead.base.errors import InputError
 from playhead.base.work import logger
-from playhead.data.ids import spell, uniform
+from playhead.data.ids import spell_rows, uniform
 from playhead.data.numbers import to_labels, to_numbers
 from playhead.data.sources import read_table
 from playhead.data.tables import Table
@@ -22,6 +22,8 @@ from playhead.pipelines.doubts import changed_gaps, warn_of
 from playhead.pipelines.loading import RunLike, classes_of
 from playhead.pipelines.results import MEMBER, Results, truth_in
 from playhead.pipelines.run import TrainedRun
+from playhead.pipelines.scoring import add_baseline_scores
+from playhead.tasks.forecast_settings import Forecast
 from playhead.validation.metrics import METRICS, scores
 from playhead.validation.paired import interval
 
@@ -61,9 +63,11 @@ def label_test_rows(run: RunLike, results: Results, table: Table) -> pd.DataFram
             f"{results.name} has no test file. "
             "To score it on a file of labelled rows, use --on FILE."
         )
+    if results.forecast:
+        return _label_forecasts(results.test, results.forecast, results.config["data"], table)
     data = results.config["data"]
     if _both_have_ids(table, results.test, data["id"]):
-        table_rows = _match_ids(table, results.test, data["id"], allow_unknown=False)
+        table_rows = _match_ids(table, results.test, [data["id"]], allow_unknown=False)
     else:
         _require_length(table, len(results.test))
         table_rows = np.arange(len(results.test))
@@ -81,6 +85,28 @@ def label_test_rows(run: RunLike, results: Results, table: Table) -> pd.DataFram
     return _as_answers(rows, table, table_rows)
 
 
+def _label_forecasts(
+    rows: pd.DataFrame, forecast: Forecast, data: dict[str, Any], table: Table
+) -> pd.DataFrame:
+    """The table has a row for each user. The label is named like the value, or comes last."""
+    table_rows = _match_ids(table, rows, data["user"], allow_unknown=True)
+    opposite = {"any": "none", "none": "any"}.get(forecast.how, "")
+    named = table.find(forecast.how) or table.find("label")
+    column = named or (opposite and table.find(opposite)) or table.names[-1]
+    cells = table.cells(column)
+    labels = to_numbers(cells, data["decimal"])
+    is_neither = ~np.isin(labels, [0, 1]) & ~np.isnan(labels)
+    if forecast.is_chance and is_neither.any():
+        raise cells.error(int(is_neither.argmax()), f"but `{forecast.how}` is 0 or 1.")
+    if opposite and not named and column == table.find(opposite):
+        labels = 1 - labels
+    if lacking := np.count_nonzero(table_rows < 0):
+        message = "%s lacks %d of the users, who are not scored. List those with no event too."
+        logger.warning(message, table.source, lacking)
+    rows = rows.assign(label=_take(labels, table_rows, missing=np.nan), weight=1.0)
+    return _as_answers(rows, table, table_rows)
+
+
 def read_external_predictions(source: Any, reference: Results) -> Results:
     """Return another tool's predictions as results on the same test rows as `reference`.
 
@@ -91,13 +117,15 @@ def read_external_predictions(source: Any, reference: Results) -> Results:
     data = reference.config["data"]
     rows = reference.answers
     # The file may also predict test rows that have no label, and so are not among the answers.
-    if _both_have_ids(table, rows, data["id"]):
-        table_rows = _match_ids(table, rows, data["id"], allow_unknown=True)
+    if reference.forecast:
+        table_rows = _match_ids(table, rows, data["user"], allow_unknown=True)
+    elif _both_have_ids(table, rows, data["id"]):
+        table_rows = _match_ids(table, rows, [data["id"]], allow_unknown=True)
     else:
         _require_length(table, int(rows["of"].iloc[0]))
         table_rows = rows["place"].to_numpy()
 
-    column = table.find(data["target"]) or table.names[-1]
+    column = table.find("forecast" if reference.forecast else data["target"]) or table.names[-1]
     predictions = _take(to_numbers(table.cells(column)), table_rows, missing=np.nan)
     if missing := np.isnan(predictions).sum():
         raise InputError(f"{table.source} has no prediction for {missing:,} of the test rows.")
@@ -125,6 +153,8 @@ def add_test_scores(results: Results, answers: pd.DataFrame) -> None:
     metrics["constant"]["test"] = scores(truth, constant, is_classification)
     for name, model_scores in metrics["models"].items():
         model_scores["test"] = scores(truth, answers[MEMBER + name].to_numpy(), is_classification)
+    add_baseline_scores(metrics, answers, "test")
+
     margin = interval(metric, truth, predictions).margin
     metrics["test"] = metrics["scores"]["test"][metric]
     metrics["test_margin"] = margin if np.isfinite(margin) else None
@@ -149,12 +179,15 @@ def _both_have_ids(table: Table, rows: pd.DataFrame, id_column: str | None) -> b
     return bool(id_column and "id" in rows and table.find(id_column))
 
 
-def _match_ids(table: Table, rows: pd.DataFrame, id_column: str, *, allow_unknown: bool) -> Array:
+def _match_ids(
+    table: Table, rows: pd.DataFrame, id_columns: list[str], *, allow_unknown: bool
+) -> Array:
     """Return, for each of `rows`, the row of `table` with the same id, or -1."""
-    cells = table.cells(id_column)
+    cells = table.cells(id_columns[0])
+    places, labels = spell_rows([table.cells(name).values for name in id_columns])
     # A CSV file of predictions has its ids escaped against spreadsheet formulas, so both sides
     # are compared in that form.
-    table_ids = pd.Index(spell(cells.values).to_pandas().map(as_inert_text))
+    table_ids = pd.Index(labels.take(places).to_pandas().map(as_inert_text))
     row_ids = rows["id"].map(as_inert_text)
     if table_ids.has_duplicates:
         first_repeat = int(table_ids.duplicated().argmax())

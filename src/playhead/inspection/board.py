@@ -2,16 +2,18 @@
 
 import hashlib
 from collections import defaultdict
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from playhead.base.arrays import Array
 from playhead.inspection.changes import describe_changes
 from playhead.inspection.grid import Grid
-from playhead.pipelines.results import MEMBER, Results, truth_in
+from playhead.pipelines.results import BASELINE, MEMBER, Results, truth_in
 from playhead.validation.metrics import METRICS
-from playhead.validation.paired import advantage
+from playhead.validation.paired import Interval, advantage
 
 WHOLE_RUN = ""
 """The `model` of the line that stands for a run as a whole, and not for one of its models."""
@@ -127,10 +129,35 @@ def _group_lines(ranked: list[Results], by: str, metric: str) -> list[dict[str, 
             else:
                 predictions = _scored_rows(run, by)[_prediction_column(model)].to_numpy()
                 gap = advantage(metric, truth, best_predictions, predictions)
-                line |= {"behind": gap.value, "margin": gap.margin, "tied": not gap.excludes_zero}
+                line |= _behind(gap)
             line |= _run_details(run, model, best_config)
             lines.append(line)
+    best_run = next(run for run in ranked if run.config) if best_config else None
+    if best_run and best_run.forecast:
+        lines += _baseline_lines(best_run, best_predictions, by, metric)
     return lines
+
+
+def _baseline_lines(
+    best: Results, best_predictions: Array, by: str, metric: str
+) -> Iterator[dict[str, Any]]:
+    """Yield a line without a rank for each of the task's baselines."""
+    rows = _scored_rows(best, by)
+    baselines = {name: rows[BASELINE + name].to_numpy() for name in best.metrics["baselines"]}
+    baselines["constant"] = np.full(len(rows), best.metrics["mean_label"])
+    saved = best.metrics["baselines"] | {"constant": best.metrics["constant"]}
+    for name, predictions in baselines.items():
+        gap = advantage(metric, truth_in(rows), best_predictions, predictions)
+        line: dict[str, Any] = {"run": f"({name})", "model": WHOLE_RUN, "metric": metric}
+        line["validation"] = saved[name]["validation"][metric]
+        if best.answers is not None:
+            answers = best.answers.assign(**{BASELINE + "constant": best.metrics["mean_label"]})
+            line["test"] = _score(metric, answers, BASELINE + name)
+        yield line | _behind(gap) | {"changes": ""}
+
+
+def _behind(gap: Interval) -> dict[str, Any]:
+    return {"behind": gap.value, "margin": gap.margin, "tied": not gap.excludes_zero}
 
 
 def _models_to_list(run: Results) -> list[str]:

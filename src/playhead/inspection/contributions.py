@@ -19,7 +19,9 @@ from playhead.base.arrays import Array
 from playhead.base.errors import InputError
 from playhead.features.table import Features
 from playhead.models import Model
+from playhead.models.offset import on_the_labels_scale
 from playhead.pipelines.ensemble import Ensemble
+from playhead.pipelines.forecasting import features_of_user
 from playhead.pipelines.run import TrainedRun
 
 BASELINE = -1
@@ -29,7 +31,7 @@ ROUNDING_ERROR = 1e-6
 
 def explain(run: TrainedRun, row: Any) -> pd.DataFrame:
     """Return the contributions that sum to one row's prediction, the features' largest first."""
-    _, _, features = run.features(row)
+    features = features_of_user(run, row) if run.config.forecast else run.features(row).features
     if len(features) != 1:
         raise InputError(f"explain takes one row, and was given {len(features)}.")
     terms = describe_terms(run, features)
@@ -94,10 +96,7 @@ def contributions(ensemble: Ensemble, features: Features, mean_label: float) -> 
     """Return the parts of each prediction, shaped models × rows × (terms, then the baseline)."""
     models = ensemble.config.models
     first_model_term = _first_model_term(features)
-    explanations = (
-        model.explain(ensemble.loaded[index], ensemble.own(index, features))
-        for index, model in enumerate(models)
-    )
+    explanations = (_explanation(ensemble, index, features) for index in range(len(models)))
     # A model explains by features, ids and a baseline. The models' own terms go before the last.
     parts = _align(ensemble, features, explanations, (len(features), first_model_term + 1))
     parts = np.insert(parts, np.full(len(models), first_model_term), 0, axis=2)
@@ -109,6 +108,15 @@ def contributions(ensemble: Ensemble, features: Features, mean_label: float) -> 
             model_parts[:, first_model_term + index] = ensemble.member(index, features) - mean_label
             model_parts[:, BASELINE] = mean_label
     return parts
+
+
+def _explanation(ensemble: Ensemble, index: int, features: Features) -> Array | None:
+    model = ensemble.config.models[index]
+    own = ensemble.own(index, features)
+    parts = model.explain(ensemble.loaded[index], own)
+    if parts is None or not model.offset:
+        return parts
+    return on_the_labels_scale(model, own, parts)
 
 
 def gain_shares(ensemble: Ensemble, features: Features) -> Array:

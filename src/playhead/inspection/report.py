@@ -22,6 +22,7 @@ from playhead.inspection.board import as_grid
 from playhead.inspection.charts import BarChart, Chart, Curve, bar_chart, curve_chart, format_number
 from playhead.inspection.compare import leaderboard, split_entrants
 from playhead.inspection.curves import calibration_curve, residual_curve, roc_curve
+from playhead.inspection.forecast_charts import lift_chart, totals_chart
 from playhead.inspection.grid import Grid, templates
 from playhead.inspection.importance import By, Inspection
 from playhead.inspection.slices import slices
@@ -31,7 +32,7 @@ from playhead.pipelines.loading import load, results_of
 from playhead.pipelines.record import drift
 from playhead.pipelines.results import truth_in
 from playhead.pipelines.run import TrainedRun
-from playhead.validation.metrics import Truth
+from playhead.validation.metrics import METRICS, Truth
 
 MOST_SECTIONS = 4
 BINS = 40
@@ -97,7 +98,8 @@ def report(
     first = results_of(trained[0])
     template = templates().get_template("report.html")
     page = template.render(
-        target=first.config["data"]["target"],
+        target=first.forecast.in_words() if first.forecast else first.config["data"]["target"],
+        is_forecast=bool(first.forecast),
         positive=first.metrics["positive"],
         run_count=len(trained),
         board=as_grid(board),
@@ -126,10 +128,14 @@ def _section(run: TrainedRun, answers: Any, on: Any) -> Section:
     with thread_limit(run.config.threads), Stopwatch()(f"inspecting {results.name}"):
         importance_charts = _importance_charts(inspection)
         slice_scores = slices(run)
+    if results.forecast:
+        charts = [lift_chart(results), totals_chart(results)]
+    else:
+        charts = [_row_roles_chart(inspection)]
     return Section(
         metrics=run.metrics,
         summary=summary(results),
-        charts=[_row_roles_chart(inspection), *_fit_charts(run), *_learning_charts(run)],
+        charts=[*charts, *_fit_charts(run), *_learning_charts(run)],
         bar_charts=[*importance_charts, *_drift_charts(run)],
         slices=Grid("Validation score by slice", slice_scores),
         config=run.config.as_yaml(defaults=False),
@@ -222,7 +228,7 @@ def _histogram_outline(values: Array, bin_edges: Array) -> Curve:
 
 def _fit_charts(run: TrainedRun) -> list[Chart]:
     """Return the ROC chart, or for amounts that of the residuals, and the calibration chart."""
-    if run.history.schema.is_classification:
+    if METRICS[run.metrics["metric"]].for_classification:
         error_chart = curve_chart(
             title="ROC",
             caption="The share of positives found, against that of negatives.",

@@ -65,7 +65,7 @@ def _slice_by_history(run: TrainedRun) -> dict[str, pd.Categorical]:
     """Return each validation row's slice by its user's history, and by its item's."""
     data = run.config.data
     keys = {"user's history": data.user}
-    if data.item:
+    if data.item and not run.config.forecast:
         keys["item's history"] = (data.item,)
     counts = _history_lengths(run, tuple(keys.values()))
     edges = [-1, *HISTORY_LENGTHS.values()]
@@ -90,7 +90,12 @@ def _history_lengths(run: TrainedRun, keys: tuple[tuple[str, ...], ...]) -> Arra
 
 def _slice_by_column(run: TrainedRun, column: str, train: Any) -> pd.Categorical:
     """Return each validation row's slice by its value in a column."""
-    log = run.log if train is None else _read_training_file(run, column, train)
+    if run.config.forecast:  # a query has the columns of its user's latest event
+        if train is not None:
+            raise InputError("--train: a forecast is sliced only by the columns that it holds.")
+        log = run.holdout().validation.queries.table
+    else:
+        log = run.log if train is None else _read_training_file(run, column, train)
     role = _role_of(column, log)
     rows = run.results.validation["row"].to_numpy()
     values = pd.Series(log.column(column, role).at(rows))

@@ -6,6 +6,7 @@ import pandas as pd
 
 from playhead.inspection.grid import Grid
 from playhead.pipelines.results import Results
+from playhead.tasks.forecast_settings import Forecast
 
 
 def summary(results: Results) -> Grid:
@@ -27,7 +28,8 @@ def _score_table(metrics: dict[str, Any]) -> pd.DataFrame:
     second_metric = next(name for name in metrics["scores"]["validation"] if name != main_metric)
 
     lines = []
-    for name, scores_by_part in [*scores_by_name.items(), ("constant", metrics["constant"])]:
+    baselines = metrics.get("baselines", {}) | {"constant": metrics["constant"]}
+    for name, scores_by_part in [*scores_by_name.items(), *baselines.items()]:
         line = {"model": name}
         for metric in (main_metric, second_metric):
             for part, scores in scores_by_part.items():
@@ -55,6 +57,20 @@ def _score_notes(results: Results) -> list[str]:
     if metrics["positive"]:
         target = results.config["data"]["target"]
         notes.append(f"Each prediction is the chance that {target} is {metrics['positive']}.")
+    if results.forecast:
+        notes += _forecast_notes(results.forecast, metrics["forecast"])
+    return notes
+
+
+def _forecast_notes(forecast: Forecast, found: dict[str, Any]) -> list[str]:
+    last = found["totals"][-1]
+    notes = [
+        f"Each forecast is {forecast.in_words()}, from {found['at']}.",
+        f"In validation, from {last['cutoff']}, the forecasts for {last['users']:,} users add up "
+        f"to {last['predicted']:,.0f}, and their labels to {last['actual']:,.0f}.",
+    ]
+    if found["coverage"] is not None:
+        notes.append(f"The 80% intervals cover {found['coverage']:.0%} of those with an event.")
     return notes
 
 

@@ -58,6 +58,9 @@ class Model(Settings):
     it."""
     use: Names | None = None
     """Generators, by name or kind. All by default."""
+    offset: str | None = None
+    """A positive feature that estimates the label. The model learns the label's ratio to it, with a
+    log link, so it starts from that estimate."""
     post: Steps = ()
 
     has_factors: ClassVar[bool] = False

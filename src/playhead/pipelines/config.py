@@ -15,14 +15,17 @@ from playhead.base.yaml_files import read_yaml
 from playhead.data.settings import Data, Need
 from playhead.features import GENERATORS, Generator
 from playhead.features.plan import Plan
-from playhead.history.clocks import CLOCKS, Clock
+from playhead.history.clocks import CLOCKS, Clock, Time
 from playhead.models import MODELS, Model
 from playhead.models.blends import Blend
 from playhead.models.post import Step, Steps
 from playhead.pipelines.plugins import import_plugin
+from playhead.tasks.forecast import ForecastTask
+from playhead.tasks.forecast_settings import Forecast
 from playhead.tasks.label import LabelTask
+from playhead.tasks.task import Task
 from playhead.validation.metrics import METRICS
-from playhead.validation.splits import VALIDATIONS, Validation
+from playhead.validation.splits import VALIDATIONS, Cut, Validation
 
 # Each of these is given as a kind with its settings, and built by that kind's registry.
 AnyClock = Annotated[SerializeAsAny[Clock] | None, BeforeValidator(CLOCKS.build)]
@@ -35,6 +38,8 @@ class Config(Settings):
     """All that decides a run."""
 
     data: Data
+    forecast: Forecast | None = None
+    """In place of `data.target`: what to forecast for each user."""
     clock: AnyClock = None
     features: tuple[AnyGenerator, ...]
     validation: AnyValidation = None
@@ -48,6 +53,14 @@ class Config(Settings):
     threads: int | None = Field(None, ge=1, le=1024)
     plugins: Names = ()
     """Python files, or modules, that register generators and models."""
+
+    @model_validator(mode="after")
+    def _check_task(self) -> Self:
+        if self.forecast:
+            _check_forecast(self, self.forecast)
+        elif not self.data.has_target:
+            raise wrong("data.target", "is required, unless the config has a `forecast`.")
+        return self
 
     @model_validator(mode="after")
     def _check_references(self) -> Self:
@@ -93,9 +106,24 @@ class Config(Settings):
             for number, label in enumerate(labels, 1)
         ]
 
-    def task(self) -> LabelTask:
+    def task(self) -> Task:
         """Return what the config asks of its log."""
+        return self.forecast_task() if self.forecast else self.label_task()
+
+    def label_task(self) -> LabelTask:
+        """As `task`, for a config with a target."""
         return LabelTask(self.the_clock, self.the_validation, self.models, self.seed)
+
+    def forecast_task(self) -> ForecastTask:
+        """As `task`, for a config with a `forecast`. Raise InputError for any other."""
+        if self.forecast is None:
+            raise InputError(
+                f"This run predicts {self.data.target} for rows, and makes no forecast. "
+                "Use `predict`, or train a config from `init --forecast`."
+            )
+        return ForecastTask(
+            self.the_clock, self.the_validation, self.models, self.seed, self.forecast
+        )
 
     def steps(self) -> Iterator[tuple[str, Step]]:
         """Yield every post-processing step, with its path."""
@@ -127,7 +155,14 @@ class Config(Settings):
         needs = [need._replace(path=f"clock.{need.path}") for need in self.the_clock.needs()]
         for i, model in enumerate(self.models):
             needs += [Need(name, "id", f"models[{i}].where") for name in model.where]
-        return needs + self.plan().needs()
+        return needs + self._forecast_needs(log=None) + self.plan().needs()
+
+    def needs_of(self, log: str) -> list[Need]:
+        """Return the same for a further log."""
+        return self._forecast_needs(log) + self.plan().needs_of(log)
+
+    def _forecast_needs(self, log: str | None) -> list[Need]:
+        return self.forecast.needs() if self.forecast and self.forecast.log == log else []
 
     def as_yaml(self, defaults: bool = True) -> str:
         """Return it as text: with every default filled in, or only with what was set."""
@@ -137,6 +172,32 @@ class Config(Settings):
         text = io.StringIO()
         yaml.dump(self.model_dump(mode="json", exclude_unset=not defaults), text)
         return text.getvalue()
+
+
+def _check_forecast(config: Config, forecast: Forecast) -> None:
+    data = config.data
+    if not (data.has_users and data.time):
+        raise wrong("forecast", "needs data.user and data.time.")
+    if data.has_target:
+        raise wrong("data.target", "a forecast makes its own labels. Leave one of the two out.")
+    for name in ("test", "weight"):
+        if getattr(data, name) is not None:
+            raise wrong(f"data.{name}", "is of no use to a forecast. Leave it out.")
+    if forecast.log is not None and forecast.log not in data.logs:
+        problem = f"data.logs has no log called {forecast.log!r}"
+        raise wrong("forecast.log", f"{problem}. {nearest(forecast.log, data.logs)}")
+    if forecast.log and data.logs[forecast.log].user == ():
+        raise wrong("forecast.log", f"{forecast.log} has no users.")
+    if config.clock and dict(config.clock) != dict(Time()):
+        raise wrong("clock", "a forecast has the plain time clock. Leave it out.")
+    validation = config.validation
+    if validation and dict(validation) | {"periods": 1} != dict(Cut()):
+        problem = "a forecast is validated on its last whole horizon"
+        raise wrong("validation", f"{problem}. It takes only {{kind: cut, periods: N}}.")
+    for i, model in enumerate(config.models):
+        if model.window or model.last or model.where or model.negatives < 1:
+            problem = "in a forecast, `cutoffs` and `most_queries` choose what the models train on"
+            raise wrong(f"models[{i}]", f"{problem}. Leave out window, last, where and negatives.")
 
 
 ConfigLike = PathLike | Mapping[str, Any] | Config

@@ -11,6 +11,7 @@ from playhead.base.errors import InputError
 from playhead.features.table import Features
 from playhead.models.blends import apply_blend
 from playhead.models.calibration import corrected, with_odds_times
+from playhead.models.offset import estimates
 from playhead.models.post import Steps
 from playhead.pipelines.config import Config
 
@@ -40,8 +41,11 @@ class Ensemble:
     def member(self, index: int, features: Features) -> Array:
         """Return one model's predictions."""
         model = self.config.models[index]
-        raw = model.predict(self.loaded[index], self.own(index, features))
+        own = self.own(index, features)
+        raw = model.predict(self.loaded[index], own)
         predictions = corrected(self.fitted[index], raw.astype(np.float64))
+        if model.offset:
+            predictions = predictions * estimates(model, own)
         if model.negatives < 1:  # the odds were 1 / negatives times too high
             predictions = with_odds_times(predictions, model.negatives)
         if not np.isfinite(predictions).all():

@@ -17,6 +17,7 @@ from playhead.history.queries import Queries
 from playhead.models import Examples, Model
 from playhead.models.calibration import with_correction
 from playhead.models.model import ModelError
+from playhead.models.offset import relative
 from playhead.pipelines.config import Config
 from playhead.pipelines.ensemble import Ensemble
 
@@ -57,6 +58,8 @@ class TrainingSet:
             is_skewed=self.is_skewed,
         )
         require_features(model, examples)
+        if model.offset:
+            examples = relative(model, examples)
         mean = float(np.average(examples.labels, weights=examples.weights))
         return with_correction(model, model.fit(examples), examples, mean)
 

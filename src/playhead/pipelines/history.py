@@ -11,9 +11,9 @@ import numpy as np
 from playhead.base.arrays import Array, rows_where
 from playhead.base.errors import InputError
 from playhead.base.work import in_background, logger
-from playhead.data.further import new_events
 from playhead.data.log import Activity, Log
 from playhead.data.merge import Merged, as_stretch_of, merge, without_reused_ids
+from playhead.data.overlap import new_events
 from playhead.features.checkpoint import Checkpoint
 from playhead.features.context import FittedGenerators
 from playhead.features.engine import Engine
@@ -139,6 +139,9 @@ class History:
     def add(self, rows: Log, source: str, by_content: bool) -> Added:
         """Add new events, and give late labels to their events. `merge` tells which is which."""
         with self.lock:
+            if not rows.data.has_target:
+                rows = self._new_events(rows, by_content)
+                by_content = False
             numbers = self.events.lookalikes(rows, by_time=by_content and rows.has_events)
             if len(rows) == 1 and rows.has_events and not len(numbers):  # a warm run's usual call
                 self._append(rows)
@@ -156,19 +159,22 @@ class History:
                 self.events.update(numbers[merged.filled], filled)
         return Added(len(new), len(merged.filled))
 
+    def _new_events(self, rows: Log, by_content: bool) -> Log:
+        """Without labels or ids, equal rows may be separate events, like the lines of a receipt."""
+        if not len(rows) or rows.row_ids.any():
+            return rows
+        held = self.events.take(self.events.lookalikes(rows, by_time=True))
+        return new_events(held, rows, by_content, is_all_held=len(held) == len(self.events))
+
     def add_to(self, log: str, rows: Log, source: str, by_content: bool) -> Added:
-        """Add the new events among some rows to a further log. `new_events` tells which are."""
-        further = self.further[log]
+        """As `add`, for a further log."""
         with self.lock:
-            if len(rows) and not rows.row_ids.any():
-                held = further.events.take(further.events.lookalikes(rows, by_time=True))
-                rows = new_events(held, rows, by_content, len(held) == len(further.events))
             changes_keys = len(rows) and self.engine.plan.keeps_states_by(log)
             if changes_keys and self.checkpoint.floor is not None:
                 first = self._flow.first_tick_since(int(rows.when.min()))
                 if not self.checkpoint.rewind(first):
                     self.checkpoint.clear()
-            return further.add(rows, source, by_content=False)
+            return self.further[log].add(rows, source, by_content)
 
     def _append(self, rows: Log) -> None:
         self.adopt_schema(rows)

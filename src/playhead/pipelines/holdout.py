@@ -1,6 +1,6 @@
 """Validation: hold queries out, fit on the others, and score them as rows to predict."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -95,6 +95,7 @@ class LocalHoldout(Holdout):
     """A holdout in this process. Its queries are in the timeline's order, not the file's."""
 
     engine: Engine
+    log: Log
     further: Mapping[str, Log]
     features: Features
     """Those of the training queries, and then of the validation. The two sets share this memory."""
@@ -125,8 +126,8 @@ class LocalHoldout(Holdout):
         """
         stage = stage or Stopwatch(quiet=True)
         with stage("splitting"):
-            split = config.task().split(events, is_held)
-            timeline = Timeline.of(split.events)
+            split = config.task().split(events, further, is_held)
+            timeline = Timeline.of(split.events, split.validation)
             training = timeline.in_order(split.training.queries)
             validation = timeline.in_order(split.validation)
         if most_queries:
@@ -145,10 +146,18 @@ class LocalHoldout(Holdout):
             reads = timeline.reads(training, validation)
             features = engine.features(engine.context(timeline), reads, known)
 
-        is_skewed = not events.log.is_classification and LabelSummary.of(training.labels).is_skewed
+        is_skewed = (
+            not training.table.is_classification and LabelSummary.of(training.labels).is_skewed
+        )
         first, rest = features.split(len(training))
         training_set = TrainingSet(config, training, first, split.training.chosen, is_skewed)
-        return cls(training_set, QuerySet(validation, rest), engine, further, features)
+        return cls(training_set, QuerySet(validation, rest), engine, events.log, further, features)
+
+    @property
+    def is_past(self) -> Array:
+        """Marks the events that the training queries may see."""
+        assert self.training.queries.visible is not None
+        return self.training.queries.visible
 
     def _asks_the_same(self, training: Queries, validation: Queries) -> bool:
         """Return whether these are its own queries: the same rows, with the same ticks."""
@@ -168,6 +177,21 @@ class LocalHoldout(Holdout):
             if own_path in learnt:
                 engine.fitted.arrays[path] = learnt[own_path]
         return known
+
+
+def earlier_holdouts(
+    config: Config, events: Events, further: Mapping[str, Log], is_past: Array
+) -> Iterator[LocalHoldout]:
+    """Yield a holdout for each further period of a backtest, the latest first.
+
+    `is_past` marks the events that the validation itself has trained on.
+    """
+    for _ in range(1, getattr(config.validation, "periods", 1)):
+        events = Events.of(events.clock, events.log.take(rows_where(is_past)))
+        holdout = LocalHoldout.of(config, events, further)
+        is_past = holdout.is_past
+        yield holdout
+        del holdout  # its features must not outlast it
 
 
 def _thinned(queries: Queries, most: int) -> Queries:

@@ -42,6 +42,7 @@ def load(path: RunLike, *, allow_plugins: bool = False) -> TrainedRun:
             )
         config = parse_config(folder.contents["config"], Path())
         reader, history = _main_log(folder, config)
+        has_intervals = folder.has("models/intervals.npz")
         run = TrainedRun(
             config=config,
             reader=reader,
@@ -50,6 +51,7 @@ def load(path: RunLike, *, allow_plugins: bool = False) -> TrainedRun:
             final=_ensemble(folder, config, "final"),
             blend=folder.arrays("models/blend"),
             results=_results(folder),
+            intervals=folder.arrays("models/intervals") if has_intervals else {},
             path=folder.home,
             versions={folder.path.resolve(): fingerprint(folder.path / "run.json")},
         )
@@ -99,7 +101,7 @@ def _main_log(folder: Folder, config: Config) -> tuple[Reader, History]:
     further = {}
     for number, (name, own) in enumerate(plan.further.items()):
         saved_further = _SavedLog(folder, further_folder(number), folder.contents["logs"][name])
-        reader.further[name] = saved_further.reader(own.data, plan.needs_of(name))
+        reader.further[name] = saved_further.reader(own.data, config.needs_of(name))
         further[name] = saved_further.history(reader.further[name], Time(), Engine(own))
     learnt = {path: folder.arrays(generator_file(path)) for path in plan.learners}
     engine = Engine(plan, FittedGenerators(learnt, folder.contents["snapshot_edge"]), further)

@@ -10,7 +10,6 @@ from playhead.base.arrays import rows_where
 from playhead.base.work import Stopwatch
 from playhead.data.log import Log
 from playhead.features.table import Features
-from playhead.history.events import Events
 from playhead.history.queries import Queries
 from playhead.history.store import EventStore
 from playhead.history.timeline import Timeline
@@ -18,7 +17,7 @@ from playhead.pipelines import record
 from playhead.pipelines.config import Config
 from playhead.pipelines.fitting import QuerySet, TrainingSet
 from playhead.pipelines.history import History
-from playhead.pipelines.holdout import LocalHoldout
+from playhead.pipelines.holdout import LocalHoldout, earlier_holdouts
 from playhead.pipelines.opening import open_for_training
 from playhead.pipelines.train import Refit, TestFile
 from playhead.tasks.task import Training
@@ -43,9 +42,8 @@ class LocalBackend:
     def holdout(self, stage: Stopwatch) -> LocalHoldout:
         """Split the log as the config's validation says."""
         holdout = LocalHoldout.of(self.config, self._events, self._further, stage)
-        assert holdout.training.queries.visible is not None
         self._engine = holdout.engine
-        self._is_past = holdout.training.queries.visible
+        self._is_past = holdout.is_past
         self._validation_rows = holdout.validation.queries.rows
         self._is_skewed = holdout.training.is_skewed
         if self._task.validates_as_it_refits():
@@ -66,13 +64,7 @@ class LocalBackend:
 
     def earlier_holdouts(self) -> Iterator[LocalHoldout]:
         """Yield a holdout for each further period of a backtest, the latest first."""
-        log = self._events.log
-        is_past = self._is_past
-        for _ in range(1, getattr(self._task.validation, "periods", 1)):
-            log = log.take(rows_where(is_past))
-            is_past = ~self._task.validation.held(log, self._task.clock, self._task.seed)
-            events = Events.of(self._task.clock, log)
-            yield LocalHoldout.of(self.config, events, self._further, is_held=~is_past)
+        return earlier_holdouts(self.config, self._events, self._further, self._is_past)
 
     def refit(self) -> Refit:
         """Return the queries for which nothing is held out."""
@@ -105,7 +97,7 @@ class LocalBackend:
 
     @cached_property
     def _training(self) -> Training:
-        return self._task.training(self._events)
+        return self._task.training(self._events, self._further)
 
     def _reused_training_set(self) -> TrainingSet | None:
         """Return the refit's training set, if validation has made features for all its rows."""

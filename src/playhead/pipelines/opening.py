@@ -11,13 +11,14 @@ from playhead.data.log import Log
 from playhead.data.reader import Reader
 from playhead.data.sources import read_table
 from playhead.features.engine import Engine
-from playhead.history.clocks import CLOCKS
+from playhead.history.clocks import CLOCKS, Time
 from playhead.history.events import Events
 from playhead.pipelines.config import Config
 from playhead.pipelines.history import engine_with
 from playhead.tasks.label import require_something_to_learn
+from playhead.validation.metrics import default_metric, metrics_for
 from playhead.validation.mirror import default_mirror, mirror_test
-from playhead.validation.splits import VALIDATIONS
+from playhead.validation.splits import VALIDATIONS, Cut
 from playhead.validation.widening import widened
 
 
@@ -59,7 +60,7 @@ def read_further_logs(config: Config, reader: Reader, main: Log) -> dict[str, Lo
     logs = {}
     for name, own in plan.further.items():
         with under_its_own_settings(name):
-            reader.further[name] = Reader.open(own.data, plan.needs_of(name))
+            reader.further[name] = Reader.open(own.data, config.needs_of(name))
         logs[name] = read_further_log(name, reader.further[name], main)
     return logs
 
@@ -69,7 +70,7 @@ def open_for_training(config: Config) -> OpenedLog:
     opened = open_log(config)
     log = opened.events.log
     filled = with_metric(opened.config, LabelSummary.of(log.target), log.is_classification)
-    if config.validation is None:
+    if config.validation is None and not config.forecast:
         validation = widened(filled.the_validation, log, filled.the_clock, filled.seed)
         filled = filled.model_copy(update={"validation": validation})
     return opened._replace(config=filled)
@@ -77,15 +78,26 @@ def open_for_training(config: Config) -> OpenedLog:
 
 def with_metric(config: Config, labels: LabelSummary, is_classification: bool) -> Config:
     """Return the config with a metric that suits its labels."""
-    require_something_to_learn(config.data.target, labels)
-    metric = config.task().metric(config.metric, labels, is_classification)
-    return config.model_copy(update={"metric": metric})
+    if config.forecast:  # its labels are not the log's
+        is_classification = config.forecast.is_chance
+        default = "auc" if is_classification else "rmse"
+    else:
+        require_something_to_learn(config.data.target, labels)
+        default = default_metric(labels, is_classification)
+    suitable = metrics_for(is_classification)
+    if config.metric and config.metric not in suitable:
+        problem = f"{config.metric} does not suit this target"
+        raise InputError(f"metric: {problem}. Choose from: {', '.join(suitable)}.")
+    return config.model_copy(update={"metric": config.metric or default})
 
 
 def with_clock_and_validation(config: Config, train: Any) -> tuple[Config, list[str]]:
     """Fill in both, with a note if a test file chose them. `train` may have been read already."""
     if config.clock and config.validation:
         return config, []
+    if config.forecast:
+        sections = {"clock": Time(), "validation": config.validation or Cut()}
+        return config.model_copy(update=sections), []
     data = config.data
     named_clock = config.clock.kind if config.clock else None
     if data.test is None:

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from playhead.base.arrays import Array
-from playhead.data.further import has_distinct_events
 from playhead.data.log import Log
+from playhead.data.overlap import has_distinct_events
 from playhead.data.sources import fingerprint
 from playhead.features.table import Features
 from playhead.pipelines.holdout import Holdout
@@ -35,7 +35,7 @@ class Tally(NamedTuple):
     @classmethod
     def of(cls, log: Log) -> Self:
         """Count a log."""
-        blanks = {log.data.target: np.isnan(log.target).sum()}
+        blanks = {log.data.target: np.isnan(log.target).sum()} if log.data.has_target else {}
         for name in [*log.arrays, *log.sides]:
             role, _, column = name.partition(":")
             if column and role != "link":

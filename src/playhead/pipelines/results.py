@@ -12,10 +12,13 @@ from playhead.base.arrays import Array
 from playhead.base.errors import InputError
 from playhead.base.stored import StoredFile
 from playhead.data.log import Log
+from playhead.tasks.forecast_settings import Forecast
 from playhead.validation.metrics import Truth
 
 MEMBER = "model:"
 """Begins the name of the column that has one model's predictions."""
+BASELINE = "baseline:"
+"""Likewise for a baseline."""
 
 
 @dataclass
@@ -48,6 +51,12 @@ class Results:
     def answers(self) -> pd.DataFrame | None:
         """The rows that `score` was given labels for, and whether each is `public`."""
         return self.table("answers")
+
+    @property
+    def forecast(self) -> Forecast | None:
+        """What it forecasts, unless it predicts a target."""
+        settings = self.config.get("forecast")
+        return Forecast(**settings) if settings else None
 
     def table(self, name: str) -> pd.DataFrame | None:
         """Return one of the frames, if the run has it."""

@@ -1,6 +1,5 @@
 """A trained run, and what it does: `predict`, `replay` and `observe`."""
 
-import contextlib
 import hashlib
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -9,7 +8,6 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 
 from playhead.base.arrays import Array, Arrays
 from playhead.base.errors import InputError, nearest
@@ -20,7 +18,9 @@ from playhead.data.ids import spell
 from playhead.data.log import Log
 from playhead.data.merge import FEWEST_ROWS_OF_A_BATCH
 from playhead.data.reader import Reader
+from playhead.data.settings import NO_TARGET
 from playhead.data.tables import Table
+from playhead.data.writing import as_written
 from playhead.features.table import Features
 from playhead.history.clocks import Ticks
 from playhead.history.events import Events
@@ -31,10 +31,14 @@ from playhead.pipelines.ensemble import Ensemble
 from playhead.pipelines.history import Added, History
 from playhead.pipelines.holdout import LocalHoldout, Predictions
 from playhead.pipelines.results import Results, scored_rows
+from playhead.tasks.forecast import query_index
 
 
 class Frames(NamedTuple):
-    """Each has the features and then the target, under the rows' numbers in the training file."""
+    """Each has the features and then the target, under the rows' numbers in the training file.
+
+    Those of a forecast have a `label`, under the user and the cut-off.
+    """
 
     train: pd.DataFrame
     validation: pd.DataFrame
@@ -61,6 +65,8 @@ class TrainedRun:
     """The refit, which predicts."""
     blend: Arrays
     results: Results
+    intervals: Arrays = field(default_factory=dict)
+    """For a forecast of amounts, the models of its `low` and `high`."""
     path: Place | None = None
     versions: dict[Path, str | None] = field(default_factory=dict)
     """Each folder that this run, or one that it came from, was read from or saved to, with its
@@ -210,6 +216,8 @@ class TrainedRun:
         def frame(queries: Queries, features: Features) -> pd.DataFrame:
             own = features.take(generators=self.config.generators()).frame()
             own[self.config.data.target] = queries.labels
+            if self.config.forecast:
+                return own.rename(columns={NO_TARGET: "label"}).set_axis(query_index(queries))
             return own.set_axis(pd.Index(queries.rows, np.int64, name="row")).sort_index()
 
         return Frames(
@@ -220,12 +228,13 @@ class TrainedRun:
     def holdout(self, config: Config | None = None) -> LocalHoldout:
         """Make the validation again, on the very rows that it scored, or with other features."""
         events = Events.of(self.config.the_clock, self.training_log)
+        is_held = None if self.config.forecast else self.held_out()
         fitted = None if config else self.history.engine.fitted
         return LocalHoldout.of(
             config or self.config,
             events,
             self.training_logs,
-            is_held=self.held_out(),
+            is_held=is_held,
             fitted=fitted,
         )
 
@@ -257,8 +266,17 @@ class TrainedRun:
         """
         return None if self.knows_rows_by_content else _digest(events, source)
 
+    def require_target(self) -> None:
+        """Raise InputError unless it predicts rows."""
+        if self.config.forecast:
+            raise InputError(
+                "This run makes a forecast for each user, and predicts no rows. Use `forecast`, "
+                "after `observe` if there are newer events."
+            )
+
     def features(self, rows: Any, live: bool = False, join: Any = ()) -> Asked:
         """Read rows to predict, and make their features: as `predict` does, or `live`."""
+        self.require_target()
         with thread_limit(self.config.threads):
             reader = self.reader.with_sides(join)
             table = reader.table(rows)
@@ -290,7 +308,7 @@ class TrainedRun:
         data = self.config.data
         columns = {}
         if data.id and table.find(data.id):
-            columns[data.id] = _as_written(table.cells(data.id).values)
+            columns[data.id] = as_written(table.cells(data.id).values)
         elif data.id:
             message = "%s has no column %r, so the predictions have no id."
             logger.info(message, table.source, data.id)
@@ -322,12 +340,3 @@ def _digest(events: Log, source: Any, log: str = "") -> str | None:
     if isinstance(source, str | Path):
         return hashlib.sha256(contents + str(source).encode()).hexdigest()
     return None
-
-
-def _as_written(ids: pa.Array) -> pd.Series:
-    """Numbers stay numbers, and 007 stays 007."""
-    with contextlib.suppress(pa.ArrowException):
-        numbers = ids.cast(pa.int64())
-        if numbers.cast(pa.string()).equals(ids):
-            ids = numbers
-    return ids.to_pandas(integer_object_nulls=True)

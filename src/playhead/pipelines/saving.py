@@ -128,6 +128,8 @@ def _write_results(results: Results, folder: Path) -> dict[str, str]:
 
 def _write_models(run: TrainedRun, folder: Path) -> None:
     files = {"models/blend": run.blend}
+    if run.intervals:
+        files["models/intervals"] = run.intervals
     for path, arrays in run.history.engine.fitted.arrays.items():
         files[generator_file(path)] = arrays
     for index in range(len(run.config.models)):

@@ -1,17 +1,20 @@
 """The scores of a validation: the blend's, each model's and the baseline's."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from playhead.base.arrays import Array, Arrays
+from playhead.base.errors import InputError
 from playhead.models.blends import fit_blend
 from playhead.pipelines.ensemble import Ensemble
 from playhead.pipelines.holdout import Holdout, Predictions
 from playhead.pipelines.record import Record
-from playhead.pipelines.results import Results, scored_rows
+from playhead.pipelines.results import BASELINE, Results, scored_rows, truth_in
 from playhead.pipelines.verdict import warnings_about
-from playhead.validation.metrics import scores
+from playhead.validation.metrics import METRICS, scores
 from playhead.validation.paired import interval
 
 SCORED_TRAINING_ROWS = 30_000
@@ -26,12 +29,47 @@ def score_holdout(holdout: Holdout, ensemble: Ensemble, facts: Record) -> tuple[
     metrics = _metrics(holdout, ensemble, blend, predictions)
 
     rows = scored_rows(queries.log, holdout.truth, config.model_names, *predictions)
+    baselines = config.task().baselines(holdout.training.queries, queries)
+    rows = rows.assign(**{BASELINE + name: values for name, values in baselines.items()})
+    add_baseline_scores(metrics, rows, "validation")
     rows = rows.assign(row=holdout.validation.file_rows).sort_values("row", ignore_index=True)
     settings = config.model_dump(mode="json")
     results = Results("unsaved", settings, metrics, facts, {"validation": rows})
-    warnings = warnings_about(config, holdout.truth, predictions.blended, metrics["mean_label"])
+    constant = metrics["mean_label"]
+    warnings = warnings_about(config, holdout.truth, predictions.blended, constant, baselines)
     results.add_warnings(warnings)
     return results, blend
+
+
+def backtest(holdouts: Iterator[Holdout], results: Results) -> dict[str, Any]:
+    """Return the periods' scores, the earliest first. Each is trained on what lies before it."""
+    periods = [results.metrics["validation"]]
+    totals = [totals_of(results.validation["prediction"], results.validation["label"])]
+    try:
+        for holdout in holdouts:
+            predictions = holdout.fit_and_predict()
+            periods.insert(0, holdout.score(predictions))
+            totals.insert(0, totals_of(predictions, holdout.truth.labels))
+            del holdout
+    except InputError as error:
+        problem = f"the log is too short for {len(periods) + 1} periods"
+        raise InputError(f"validation.periods: {problem}. {error}") from None
+    spread = float(np.std(periods, ddof=1))
+    return {"scores": periods, "mean": float(np.mean(periods)), "spread": spread, "totals": totals}
+
+
+def totals_of(predictions: Any, labels: Any) -> dict[str, float]:
+    """Return what predictions and their labels add up to."""
+    return {"predicted": float(predictions.sum()), "actual": float(labels.sum())}
+
+
+def add_baseline_scores(metrics: dict[str, Any], rows: pd.DataFrame, part: str) -> None:
+    """Score the baselines that some scored rows have a column for, as `validation` or `test`."""
+    is_classification = METRICS[metrics["metric"]].for_classification
+    for column in rows:
+        if column.startswith(BASELINE):
+            by_part = metrics.setdefault("baselines", {}).setdefault(column[len(BASELINE) :], {})
+            by_part[part] = scores(truth_in(rows), rows[column].to_numpy(), is_classification)
 
 
 def _metrics(
@@ -66,11 +104,12 @@ def _metrics(
             by_model[name] = both(seen_members[index], predictions.members[index], own)
 
     constant = task.constant(training.queries)
+    classes = table.facts.classes
     rows = len(predictions.blended)
     margin = interval(metric, holdout.truth, predictions.blended).margin
     return {
         "metric": metric,
-        "positive": table.facts.classes[1] if table.facts.classes else None,
+        "positive": classes[1] if classes and not config.forecast else None,
         "train": overall["train"][metric],
         "validation": validation_score,
         "validation_margin": margin if np.isfinite(margin) else None,

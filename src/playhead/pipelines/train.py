@@ -1,11 +1,8 @@
 """Training a run: validate, backtest, refit, and predict the test file."""
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
-import numpy as np
-
-from playhead.base.errors import InputError
 from playhead.base.work import Stopwatch
 from playhead.data.coverage import usual_gaps
 from playhead.data.log import Log
@@ -19,7 +16,7 @@ from playhead.pipelines.fitting import QuerySet, TrainingSet, fit_models
 from playhead.pipelines.history import History
 from playhead.pipelines.holdout import Holdout
 from playhead.pipelines.run import TrainedRun
-from playhead.pipelines.scoring import score_holdout
+from playhead.pipelines.scoring import backtest, score_holdout
 from playhead.validation.shapes import Shape
 
 
@@ -88,7 +85,7 @@ def train_run(backend: Backend, stage: Stopwatch) -> TrainedRun:
 
     if getattr(backend.config.validation, "periods", 1) > 1:
         with stage("backtest"):
-            results.metrics["backtest"] = _backtest(backend, results.metrics["validation"])
+            results.metrics["backtest"] = backtest(backend.earlier_holdouts(), results)
 
     with stage("refit features"):
         refit = backend.refit()
@@ -102,20 +99,6 @@ def train_run(backend: Backend, stage: Stopwatch) -> TrainedRun:
         with stage("predicting"):
             _predict_test_file(run, backend, refit)
     return run
-
-
-def _backtest(backend: Backend, last_score: float) -> dict[str, Any]:
-    """Return the periods' scores, the earliest first. Each is trained on what lies before it."""
-    scores = [last_score]
-    try:
-        for holdout in backend.earlier_holdouts():
-            scores.insert(0, holdout.score(holdout.fit_and_predict()))
-            del holdout
-    except InputError as error:
-        problem = f"the log is too short for {len(scores) + 1} periods"
-        raise InputError(f"validation.periods: {problem}. {error}") from None
-    spread = np.std(scores, ddof=1)
-    return {"scores": scores, "mean": float(np.mean(scores)), "spread": float(spread)}
 
 
 def _predict_test_file(run: TrainedRun, backend: Backend, refit: Refit) -> None:

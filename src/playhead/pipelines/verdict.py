@@ -1,5 +1,7 @@
 """What a validation score holds for, and what is wrong with it."""
 
+from collections.abc import Mapping
+
 import numpy as np
 
 from playhead.base.arrays import Array
@@ -13,14 +15,22 @@ LARGE_BIAS = 0.25
 TOO_GOOD = 0.99
 
 
-def warnings_about(config: Config, truth: Truth, predictions: Array, constant: float) -> list[str]:
+def warnings_about(
+    config: Config,
+    truth: Truth,
+    predictions: Array,
+    constant: float,
+    baselines: Mapping[str, Array],
+) -> list[str]:
     """Return what is wrong with a validation score, the worst first.
 
-    `constant` is the baseline's prediction: the mean label of the training rows.
+    `constant` is the baseline's prediction: the mean label of the training rows. `baselines`
+    has the predictions of any others, by name.
     """
     metric = str(config.metric)
     found = [
         _against_baseline(metric, truth, predictions, constant),
+        *(_loss_to(name, metric, truth, predictions, own) for name, own in baselines.items()),
         _too_few(metric, truth),
         _too_good(metric, truth, predictions),
         _only_for_a_contest(config),
@@ -44,6 +54,8 @@ def notes_on(config: Config) -> list[str]:
 
 
 def _use_of_score(config: Config) -> str:
+    if config.forecast:
+        return "The score holds for a forecast that is made from a log that is up to date."
     if config.the_validation.live:
         return (
             "The score holds for live use: "
@@ -76,6 +88,19 @@ def _against_baseline(metric: str, truth: Truth, predictions: Array, constant: f
             f"its lead in {metric} may be noise."
         )
     return None
+
+
+def _loss_to(
+    name: str, metric: str, truth: Truth, predictions: Array, baseline: Array
+) -> str | None:
+    if advantage(metric, truth, predictions, baseline).value >= 0:
+        return None
+    score = METRICS[metric](truth, predictions).value
+    baseline_score = METRICS[metric](truth, baseline).value
+    return (
+        f"The model loses to its baseline, the {name}: "
+        f"{metric} {score:.4f} against {baseline_score:.4f}."
+    )
 
 
 def _too_few(metric: str, truth: Truth) -> str | None:

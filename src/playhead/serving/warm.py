@@ -19,7 +19,7 @@ from playhead.data.ids import OpenVocabulary, Vocabulary
 from playhead.data.log import Log
 from playhead.data.tables import Table
 from playhead.features.table import Features
-from playhead.pipelines import saving
+from playhead.pipelines import forecasting, saving
 from playhead.pipelines.history import History, has_moving_edges
 from playhead.pipelines.run import TrainedRun
 from playhead.serving.candidates import rows_to_rank
@@ -88,6 +88,7 @@ class Warm[RunType: TrainedRun]:
 
     def predict(self, rows: Any) -> pd.DataFrame:
         """Return a prediction for each row of a dict, a list of dicts, a frame or a file."""
+        self._run.require_target()
         table = self._reader.table(rows)
         return self._run.submission(table, self._score(table))
 
@@ -102,12 +103,18 @@ class Warm[RunType: TrainedRun]:
                 and after the latest event.
             context: The other columns, which all the candidates share.
         """
+        self._run.require_target()
         data = self._run.config.data
         table = rows_to_rank(self._reader, user, candidates, at, context, self._now)
         predictions = self._score(table)
         order = np.argsort(-predictions, kind="stable")
         items = table.cells(str(data.item)).values.take(order).to_numpy(zero_copy_only=False)
         return pd.DataFrame({data.item: items, data.target: predictions[order]}, index=order)
+
+    def forecast(self, at: Any = None, users: Any = None) -> pd.DataFrame:
+        """Return a row for each user, as `playhead.forecast` does, from the present history."""
+        with self._lock:
+            return forecasting.forecast(self._run, at=at, users=users)
 
     def run(self) -> RunType:
         """Return a run with the history as it is now."""

@@ -15,10 +15,11 @@ from playhead.history.events import Events
 from playhead.history.flow import has_flow
 from playhead.history.in_log import ticks_in_log
 from playhead.history.queries import Queries
-from playhead.tasks.task import Split, Task, Training
+from playhead.tasks.task import Logs, Split, Task, Training
 from playhead.tasks.training_rows import NOTHING_LEFT, Check, choose_rows, require
-from playhead.validation.metrics import Truth, default_metric, metrics_for
-from playhead.validation.splits import NO_LABELLED_ROW, Cut
+from playhead.validation.metrics import Truth
+from playhead.validation.selection import for_selection
+from playhead.validation.splits import NO_LABELLED_ROW, Cut, Validation
 
 PERIODS = 10
 NO_MATCHING_ROW = "clock.where: no row matches it. Check its values against the training file."
@@ -28,7 +29,7 @@ class LabelTask(Task):
     """Predict each event's `data.target` from the events before it."""
 
     @override
-    def split(self, events: Events, is_held: Array | None = None) -> Split:
+    def split(self, events: Events, further: Logs, is_held: Array | None = None) -> Split:
         log = events.log
         if is_held is None:
             is_held = self.validation.held(log, self.clock, self.seed)
@@ -65,7 +66,7 @@ class LabelTask(Task):
         return is_scored, checks
 
     @override
-    def training(self, events: Events) -> Training:
+    def training(self, events: Events, further: Logs) -> Training:
         chosen = self._choose(events, deadline=None)
         return Training(Queries.about(events, _any_rows(chosen)), chosen)
 
@@ -74,14 +75,6 @@ class LabelTask(Task):
         in_file_order = np.sort(queries.rows)
         marks = self.validation.stopping(queries.table.take(in_file_order), self.clock, self.seed)
         return marks[np.searchsorted(in_file_order, queries.rows)]
-
-    @override
-    def metric(self, named: str | None, labels: LabelSummary, is_classification: bool) -> str:
-        suitable = metrics_for(is_classification)
-        if named and named not in suitable:
-            problem = f"{named} does not suit this target"
-            raise InputError(f"metric: {problem}. Choose from: {', '.join(suitable)}.")
-        return named or default_metric(labels, is_classification)
 
     @override
     def truth(self, queries: Queries) -> Truth:
@@ -95,6 +88,13 @@ class LabelTask(Task):
         # Where the models sample their negatives, each one that was kept stands for several.
         share_kept = np.where(labels > 0, 1, max(model.negatives for model in self.models))
         return float(np.average(labels.astype(np.float64), weights=weights / share_kept))
+
+    @override
+    def for_selection(self, events: Events, further: Logs) -> tuple[Array, Validation]:
+        rows = rows_where(~self.validation.held(events.log, self.clock, self.seed))
+        remaining = events.log.take(rows)
+        require([[Check(bool(remaining.is_labelled.any()), NOTHING_LEFT)]])
+        return rows, for_selection(self.validation, remaining, self.clock)
 
     @override
     def validates_as_it_refits(self) -> bool:

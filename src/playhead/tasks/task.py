@@ -1,18 +1,21 @@
 """What a task is: it makes queries from events, gives them labels, and says how to score them."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from playhead.base.arrays import Array
-from playhead.data.labels import LabelSummary
+from playhead.data.log import Log
 from playhead.history.clocks import Clock
 from playhead.history.events import Events
 from playhead.history.queries import Queries
 from playhead.models import Model
 from playhead.validation.metrics import Truth
 from playhead.validation.splits import Validation
+
+Logs = Mapping[str, Log]
+"""The further logs, by their names."""
 
 
 class Training(NamedTuple):
@@ -42,20 +45,16 @@ class Task(ABC):
     seed: int
 
     @abstractmethod
-    def split(self, events: Events, is_held: Array | None = None) -> Split:
+    def split(self, events: Events, further: Logs, is_held: Array | None = None) -> Split:
         """Make the queries of a validation. `is_held` overrules its choice of events to hide."""
 
     @abstractmethod
-    def training(self, events: Events) -> Training:
+    def training(self, events: Events, further: Logs) -> Training:
         """Make the queries of the refit, for which nothing is held out."""
 
     @abstractmethod
     def stopping(self, queries: Queries) -> Array:
         """Mark those of a model's queries that it may keep aside for early stopping."""
-
-    @abstractmethod
-    def metric(self, named: str | None, labels: LabelSummary, is_classification: bool) -> str:
-        """Return the metric that the config names, if it suits the labels, or else the default."""
 
     @abstractmethod
     def truth(self, queries: Queries) -> Truth:
@@ -64,6 +63,17 @@ class Task(ABC):
     @abstractmethod
     def constant(self, training: Queries) -> float:
         """Return the best constant prediction, which is the baseline of every task."""
+
+    @abstractmethod
+    def for_selection(self, events: Events, further: Logs) -> tuple[Array, Validation]:
+        """Return the events that validation leaves, and how to split those again.
+
+        Features and settings are chosen on that second split.
+        """
+
+    def baselines(self, training: Queries, queries: Queries) -> dict[str, Array]:
+        """Return, by name, the predictions of any baselines other than the constant."""
+        return {}
 
     def validates_as_it_refits(self) -> bool:
         """Return whether every query of a split gets the features that it gets in the refit."""

@@ -1,15 +1,15 @@
 """Which rows are held out, to be scored as rows to predict."""
 
-from typing import Protocol, Self, override
+from typing import Any, Protocol, Self, override
 
 import numpy as np
-import pyarrow as pa
 from pydantic import Field, model_validator
 
 from playhead.base.arrays import Array
 from playhead.base.errors import InputError
 from playhead.base.settings import Extent, Registry, Settings, nanoseconds, wrong
 from playhead.base.sorting import float_order, sorted_distinct
+from playhead.data.arrow import as_arrow, plain
 from playhead.data.ids import uniform
 from playhead.data.log import Log
 from playhead.data.tables import Cells
@@ -172,7 +172,7 @@ class Cut(Validation):
     def _exact_edge(self, ranked: Ranked, end: int, log: Log) -> int:
         """Return the edge that the settings ask for. `end` is the highest of the marks."""
         if self.after:
-            return _parse_after(self.after, log)
+            return parse_time(self.after, "validation.after", log)
         if isinstance(self.last, str):
             return end - nanoseconds(self.last)
         held_count = self.last or round(self.share * len(ranked))
@@ -198,12 +198,11 @@ class Cut(Validation):
         return Cut(share=STOPPING_SHARE).held(log, clock, seed)
 
 
-def _parse_after(text: str, log: Log) -> int:
-    """Read the setting `after` as a time, knowing the format of the log's own times."""
-    setting = "validation.after"
-    cells = Cells("the cut", pa.array([text]), setting, lambda _: setting)
+def parse_time(given: Any, setting: str, log: Log) -> int:
+    """Read a setting as a time, knowing the format of the log's own times."""
+    cells = Cells("the time", plain(as_arrow([given])), setting, lambda _: setting)
     log_format = log.facts.formats.get(str(log.data.time))
-    return to_time(cells, find_format(cells, log_format))[0]
+    return int(to_time(cells, find_format(cells, log_format))[0])
 
 
 class _Drawn(Validation):

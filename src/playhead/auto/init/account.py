@@ -14,7 +14,10 @@ MOST_NAMES = 8
 
 def account_of(survey: Survey, config: Config, validation_reason: str) -> Iterator[str]:
     """Yield a few lines that sum up the choices, the last with the reason for the validation."""
-    yield _target_line(survey, config.data)
+    if config.forecast:
+        yield f"Forecast: for each user, {config.forecast.in_words()}."
+    else:
+        yield _target_line(survey, config.data)
     yield _roles_line(survey, config.data)
     yield from _column_lines(survey)
     yield from map(_further_line, survey.logs)
@@ -62,7 +65,11 @@ def _further_line(log: FurtherSurvey) -> str:
 
 
 def _validation_line(config: Config, reason: str) -> str:
-    if config.the_clock.kind == "time" and not getattr(config.clock, "delay", None):
+    if (
+        not config.forecast
+        and config.the_clock.kind == "time"
+        and not getattr(config.clock, "delay", None)
+    ):
         return f"Validation: {reason} Labels count as known at once (--delay)."
     return f"Validation: {reason}"
 

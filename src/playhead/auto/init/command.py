@@ -7,6 +7,7 @@ from typing import Any
 from playhead.auto.document import Document
 from playhead.auto.init.account import account_of
 from playhead.auto.init.data_section import InputFiles, put_data_section
+from playhead.auto.init.forecast import put_forecast
 from playhead.auto.init.timing import Timing, choose_timing
 from playhead.auto.recipes import RECIPES
 from playhead.auto.recipes.context import RecipeContext
@@ -22,12 +23,13 @@ from playhead.base.work import logger
 from playhead.data.labels import LabelSummary
 from playhead.data.log import Log
 from playhead.data.reader import Reader
-from playhead.data.settings import Data, TextFile, as_source
+from playhead.data.settings import NO_TARGET, Data, TextFile, as_source
 from playhead.data.writing import refuse_to_overwrite
 from playhead.history.clocks import CLOCKS
 from playhead.history.events import Events
 from playhead.pipelines.config import Config
 from playhead.pipelines.opening import read_further_logs, with_metric
+from playhead.tasks.forecast_settings import Forecast
 from playhead.validation.metrics import default_metric
 from playhead.validation.splits import VALIDATIONS
 
@@ -42,9 +44,11 @@ METRIC_REASONS = {
 
 def init(
     train: Any,
-    target: str,
+    target: str | None = None,
     out: PathLike | None = None,
     *,
+    forecast: str | None = None,
+    horizon: str | None = None,
     test: Any = None,
     join: Sequence[Any] = (),
     log: Any = (),
@@ -76,6 +80,9 @@ def init(
         train: The log: a file, a folder, a glob, a URL, a database's table or a frame.
         target: The column to predict.
         out: The config file to write. A frame is saved as Parquet beside it, and named in it.
+        forecast: In place of `target`, what to forecast for each user: "any", "none", "count", or
+            a sum, a mean or a maximum, such as "sum(quantity * price)".
+        horizon: How far the forecast looks ahead, such as "90d".
         test: The rows to predict. The clock and the validation mirror them.
         join: Side tables, whose keys are found.
         log: Further logs of events: a list of them, or a mapping from their names. Each is a
@@ -102,6 +109,9 @@ def init(
         raise InputError(f"--recipe: unknown recipe {recipe!r}. {nearest(recipe, RECIPES)}")
     if clock and clock not in CLOCKS:
         raise InputError(f"--clock: unknown clock {clock!r}. {nearest(clock, CLOCKS)}")
+    of_labels = {"target": target, "test": test, "delay": delay, "positive": positive}
+    of_labels |= {"clock": clock, "recipe": None if recipe == "auto" else recipe}
+    question = _forecast_settings(forecast, horizon, of_labels)
     train = as_source(train)
     test = as_source(test)
     side_sources = [as_source(source) for source in as_list(join)]
@@ -120,7 +130,7 @@ def init(
         sheet=sheet,
     )
     choices = Choices(
-        target=target,
+        target=target or NO_TARGET,
         user=as_list(user or ()),
         item=item,
         time=time,
@@ -130,6 +140,7 @@ def init(
         outcomes=as_list(outcome or ()),
         clock=clock,
         decimal=decimal,
+        forecast=question,
     )
     survey = survey_files(train, test, side_sources, choices, parse(TextFile, file_settings))
     survey.roles |= file_settings | _only_given(decimal=decimal)
@@ -141,19 +152,44 @@ def init(
     )
     files = InputFiles(config_file)
     put_data_section(document, survey, files, train, test)
-    timing = choose_timing(survey, _data_without_joins(survey, train, test), recipe, delay)
-    _put_recipe(document, survey, timing, recipe)
-    _put_metric(document, timing.log)
+    if question:
+        reason = put_forecast(document, survey, question)
+    else:
+        timing = choose_timing(survey, _data_without_joins(survey, train, test), recipe, delay)
+        _put_recipe(document, survey, timing, recipe)
+        _put_metric(document, timing.log)
+        _rehearse(document.config, survey)
+        reason = timing.mirror.reason
+    for why, names in by_reason(survey.left_out).items():
+        document.remark("features", f"Left out, since {why}: {', '.join(names)}.")
 
     config = document.config
-    _rehearse(config, survey)
     if config_file is not None:
         files.save_frames(force)
         with atomic(config_file, force) as file:
             file.write_text(document.text(), "utf-8")
-    for line in account_of(survey, config, timing.mirror.reason):
+    for line in account_of(survey, config, reason):
         logger.info("%s", line)
     return config
+
+
+def _forecast_settings(
+    value: str | None, horizon: str | None, of_labels: dict[str, Any]
+) -> Forecast | None:
+    """Return what to forecast, if anything. `of_labels` are the arguments that need a target."""
+    if value is None and horizon is None:
+        if of_labels["target"] is None:
+            raise InputError("Name the column to predict with --target, or pass --forecast.")
+        return None
+    if value is None or horizon is None:
+        raise InputError("--forecast and --horizon go together: --forecast any --horizon 90d.")
+    for name, given in of_labels.items():
+        if given is not None:
+            raise InputError(f"--{name} is for a log with labels. Leave it out, or --forecast.")
+    try:
+        return parse(Forecast, {"value": value, "horizon": horizon})
+    except InputError as error:
+        raise InputError("--" + str(error).replace("value:", "forecast:")) from None
 
 
 def _column_names(columns: str | Sequence[str]) -> list[str]:
@@ -192,8 +228,6 @@ def _put_recipe(document: Document, survey: Survey, timing: Timing, recipe: str)
         document=document,
     )
     RECIPES[recipe](context)
-    for reason, names in by_reason(survey.left_out).items():
-        document.remark("features", f"Left out, since {reason}: {', '.join(names)}.")
 
 
 def _put_metric(document: Document, log: Log) -> None:
@@ -207,12 +241,12 @@ def _rehearse(config: Config, survey: Survey) -> None:
     config = config.model_copy(update={"data": survey.in_memory(config.data)})
     reader = Reader.open(config.data, config.needs())
     log = reader.training_log(survey.train)
-    read_further_logs(config, reader, log)
+    further = read_further_logs(config, reader, log)
     if survey.test is not None:
         reader.later_log(survey.test, log)
     config = with_metric(config, LabelSummary.of(log.target), log.is_classification)
     try:
-        split = config.task().split(Events.of(config.the_clock, log))
+        split = config.task().split(Events.of(config.the_clock, log), further)
     except InputError as error:
         raise InputError(
             f"validation: {survey.train.source} has too few rows or times to train on and score. "

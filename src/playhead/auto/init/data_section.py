@@ -63,6 +63,8 @@ def put_data_section(
 
 def _put_roles(document: Document, path: list[str], survey: Survey) -> None:
     for role, value in survey.roles.items():
+        if role == "target" and survey.choices.forecast:
+            continue
         if role == "user" and len(value) == 1:
             value = value[0]
         document.put([*path, role], value, survey.reasons.get(role, ""))

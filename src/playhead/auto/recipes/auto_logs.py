@@ -43,15 +43,25 @@ def log_candidates(context: RecipeContext) -> Iterator[Candidate]:
         if log.survey.times is None:
             continue
         keys = _keys_of(context, log, hops)
+        if context.forecast:  # its queries have no item and no circumstances
+            keys = [key for key in keys if key.name in (context.user, *hops.values())]
         taken = {*hops, *(log.survey.train.find(name) for name in log.shared)}
         columns = [profile for profile in log.survey.free if profile.name not in taken]
         numbers = _numbers(context, log, columns)
         ids = [profile for profile in columns if profile.kind == "id" and profile.distinct > 10]
         for key in keys:
             yield from _statistics(log, key, numbers, ids)
-        if log.survey.roles.keys() >= {"user", "item"}:
+        if log.survey.roles.keys() >= {"user", "item"} and not context.forecast:
             for name in numbers:
                 yield ratings(context, name, log.name)
+
+
+def own_candidates(context: RecipeContext, columns: list[Profile]) -> Iterator[Candidate]:
+    """Yield the same statistics by user, for these columns of a forecast's main log."""
+    log = FurtherSurvey(name="", source=None, survey=context.survey, shared=[])
+    ids = [profile for profile in columns if profile.kind == "id" and profile.distinct > 10]
+    key = _Key(context.user, context.survey.user_codes)
+    return _statistics(log, key, _numbers(context, log, columns), ids)
 
 
 def _statistics(
@@ -59,21 +69,26 @@ def _statistics(
 ) -> Iterator[Candidate]:
     assert log.survey.times is not None
     spans = spans_for(key.codes, log.survey.times)
-    common = {"name": log.name, "log": log.name, "keys": [key.name]}
+    title = log.name or "the log"
+    common = {
+        "name": log.name or "events",
+        **({"log": log.name} if log.name else {}),
+        "keys": [key.name],
+    }
     aggregate = {"kind": "aggregate", **common}
 
-    reason = f"How lately, and how often, in {log.name}."
+    reason = f"How lately, and how often, in {title}."
     yield Candidate(reason, [{"kind": "since", **common}])
     if key.name != EVERYONE:  # the count of all events would only tell the date
         yield Candidate(reason, [{"kind": "count", **common}])
     if spans:
         yield Candidate(reason, [aggregate | {"how": "count", "span": spans}])
-    reason = f"The latest values in {log.name}."
+    reason = f"The latest values in {title}."
     for name in numbers:
         yield Candidate(reason, [aggregate | {"of": name, "how": "mean", "rows": LAST_ROWS}])
     if not spans:
         return
-    reason = f"Totals and variety over stretches of time in {log.name}."
+    reason = f"Totals and variety over stretches of time in {title}."
     for name in numbers:
         yield Candidate(reason, [aggregate | {"of": name, "how": ["sum", "mean"], "span": spans}])
     for profile in ids[:MOST_CATEGORIES]:
@@ -145,7 +160,7 @@ def _is_like_a_team(log: FurtherSurvey, profile: Profile) -> bool:
     users = own.user_codes
     if not 3 < profile.distinct < np.count_nonzero(np.bincount(users)) / 2:
         return False
-    order = sort_rows(users, np.nan_to_num(own.times).astype(np.int64))
+    order = sort_rows(users, own.times)
     is_same_user = np.diff(users[order]) == 0
     is_kept = np.diff(profile.codes[order])[is_same_user] == 0
     is_default = np.bincount(profile.codes).max() > len(users) / 2

@@ -22,6 +22,7 @@ from playhead.features import GENERATORS
 from playhead.history.clocks import Clock, Time
 from playhead.history.keys import combine
 from playhead.history.rounds import count_rounds
+from playhead.tasks.forecast_settings import Forecast
 from playhead.validation.splits import Validation
 
 KeyLike = str | list[str]
@@ -56,8 +57,9 @@ class RecipeContext:
     clock: Clock
     validation: Validation
     document: Document
+    forecast: Forecast | None = None
     flags: dict[str, dict[str, str]] = field(default_factory=dict)
-    """By further log, the SQL of columns that are derived once a generator reads them."""
+    """By further log, or "" for the main one: the SQL of columns to derive once they are read."""
     candidates: list[Candidate] = field(default_factory=list)
     """All that have been screened, whether they were declared or not."""
     _memo: Memo = field(default_factory=Memo)
@@ -92,7 +94,8 @@ class RecipeContext:
         """Add generators under one comment, with any flags that they read."""
         for entry in entries:
             for name, sql in self.flags_in(entry).items():
-                self.document.put(["data", "logs", entry["log"], "derive", name], sql)
+                owner = ["data", "logs", entry["log"]] if "log" in entry else ["data"]
+                self.document.put([*owner, "derive", name], sql)
             self.document.append(["features"], entry, reason)
             reason = ""
 
@@ -110,6 +113,8 @@ class RecipeContext:
                 derived |= self.flags_in(entry) if entry.get("log") == name else {}
             logs[name] = log.model_copy(update={"derive": derived})
         derived = self.document.get(["data", "derive"], {}) | self.files.derive
+        for entry in entries:
+            derived |= {} if "log" in entry else self.flags_in(entry)
         return self.files.model_copy(update={"derive": derived, "logs": logs})
 
     def add_model(self, reason: str, kind: str, **settings: Any) -> None:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from playhead.base.arrays import Array
-from playhead.base.settings import UNITS, nanoseconds
+from playhead.base.settings import as_duration, nanoseconds
 
 SPANS = ("1m", "10m", "1h", "6h", "1d", "7d", "30d", "90d", "365d", "1825d")
 MOST_SPANS = 5
@@ -32,9 +32,4 @@ def past_delay(spans: list[str], delay: str | None) -> list[str]:
     """Lengthen each span by the delay, since a window must reach past that to hold any label."""
     if not delay:
         return spans
-    return [_as_duration(nanoseconds(delay) + nanoseconds(span)) for span in spans]
-
-
-def _as_duration(length: int) -> str:
-    unit = next(unit for unit in ("d", "h", "m", "s") if length % UNITS[unit] == 0 or unit == "s")
-    return f"{length // UNITS[unit]}{unit}"
+    return [as_duration(nanoseconds(delay) + nanoseconds(span)) for span in spans]

@@ -16,7 +16,9 @@ from playhead.base.arrays import Array, rows_where
 from playhead.base.errors import InputError
 from playhead.base.settings import parse
 from playhead.base.work import Stopwatch
+from playhead.data.ids import uniform
 from playhead.data.labels import LabelSummary
+from playhead.data.log import Log
 from playhead.data.reader import Reader
 from playhead.history.events import Events
 from playhead.pipelines.config import Config
@@ -24,10 +26,9 @@ from playhead.pipelines.fitting import fit_models
 from playhead.pipelines.holdout import LocalHoldout
 from playhead.pipelines.opening import read_further_logs, with_metric
 from playhead.validation.paired import Z, advantage
-from playhead.validation.selection import for_selection
 
 HISTORY_ROWS = 400_000
-"""Of a longer log, only so many of the latest rows take part."""
+"""Of a longer log, only so many rows take part."""
 QUERIES = 40_000
 EXPLAINED_ROWS = 15_000
 MOST_FEATURES_OF_LOGS = 120
@@ -150,18 +151,31 @@ def _worth_of_features(holdout: LocalHoldout) -> Array:
 
 def _holdout_with(context: RecipeContext, entries: list[Entry]) -> LocalHoldout:
     clock = context.clock
-    settings = {"data": context.data_for(entries), "clock": clock, "features": entries}
+    settings = {
+        "data": context.data_for(entries),
+        "forecast": context.forecast,
+        "clock": clock,
+        "validation": context.validation,
+        "features": entries,
+        "models": [TREES],
+    }
     config = parse(Config, settings)
     reader = Reader.open(config.data, config.needs())
     log = reader.training_log(context.survey.train)
     further = read_further_logs(config, reader, log)
 
-    log = log.take(rows_where(~context.validation.held(log, clock, config.seed)))
-    if len(log) > HISTORY_ROWS:
-        log = log.take(np.sort(np.argsort(clock.position(log), kind="stable")[-HISTORY_ROWS:]))
-    if not log.is_labelled.any():
-        raise InputError("No labelled row is left.")
-    validation = for_selection(context.validation, log, clock)
-    config = parse(Config, settings | {"validation": validation, "models": [TREES]})
+    rows, validation = config.task().for_selection(Events.of(clock, log), further)
+    log = _shortened(context, log.take(rows))
+    config = config.model_copy(update={"validation": validation})
     config = with_metric(config, LabelSummary.of(log.target), log.is_classification)
     return LocalHoldout.of(config, Events.of(clock, log), further, most_queries=QUERIES)
+
+
+def _shortened(context: RecipeContext, log: Log) -> Log:
+    """Return the latest rows of a long log or, since a forecast needs its length, some users'."""
+    if len(log) <= HISTORY_ROWS:
+        return log
+    if context.forecast:
+        draws = uniform(log.user_hashes(), "screening")
+        return log.take(rows_where(draws < HISTORY_ROWS / len(log)))
+    return log.take(np.sort(np.argsort(context.clock.position(log), kind="stable")[-HISTORY_ROWS:]))

@@ -8,7 +8,7 @@ from playhead.features import GENERATORS
 from playhead.models import MODELS
 from playhead.pipelines.config import Config
 
-UNSCREENED_SETTINGS = ("use", "post", "negatives")
+UNSCREENED_SETTINGS = ("use", "post", "offset", "negatives")
 """A model's settings that name features, need further ones, or leave training rows out."""
 
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from playhead.base.arrays import Array, rows_where
+from playhead.base.arrays import Array
 from playhead.base.work import Stopwatch
 from playhead.data.reader import Reader
 from playhead.data.sources import read_table
@@ -21,7 +21,6 @@ from playhead.pipelines.fitting import fit_models, stage_name
 from playhead.pipelines.holdout import LocalHoldout
 from playhead.pipelines.opening import open_for_training, read_further_logs
 from playhead.validation.paired import Interval, advantage
-from playhead.validation.selection import for_selection
 
 
 @dataclass(frozen=True)
@@ -77,14 +76,15 @@ class Evaluator:
     """The config that the search began with, filled in, and with its training file in memory."""
     rows: Array | None
     """The rows of the training file that take part, or None for all."""
-    is_held: Array
-    """Which of them are scored. They stay the same, whatever columns a config reads."""
+    is_held: Array | None
+    """Which of them are scored. They stay the same, whatever columns a config reads. A forecast
+    goes by its cut-offs instead."""
 
     def holdout(self, config: Config, earlier: Evaluation | None = None) -> LocalHoldout:
         """Make a config's features for this split, except those that `earlier` has already."""
         config = self._with_fixed_sections(config)
         if earlier and _columns_read(config) == _columns_read(earlier.config):
-            log = earlier.holdout.training.queries.table
+            log = earlier.holdout.log
             further = earlier.holdout.further
         else:
             reader = Reader.open(config.data, config.needs())
@@ -143,25 +143,24 @@ def make_evaluators(config: Config) -> Evaluators:
     """Read a config's training file once, and split it for a search."""
     table = read_table(config.data.train, form=config.data)
     data_in_memory = config.data.model_copy(update={"train": table})
-    config, events, *_ = open_for_training(config.model_copy(update={"data": data_in_memory}))
-    clock = config.the_clock
-    is_held = config.the_validation.held(events.log, clock, config.seed)
+    opened = open_for_training(config.model_copy(update={"data": data_in_memory}))
+    config = opened.config
+    rows, validation = config.task().for_selection(opened.events, opened.further)
 
-    remaining_rows = rows_where(~is_held)
-    remaining = events.log.take(remaining_rows)
-    validation = for_selection(config.the_validation, remaining, clock)
-    selection = Evaluator(
-        config=config.model_copy(update={"validation": validation}),
-        rows=remaining_rows,
-        is_held=validation.held(remaining, clock, config.seed),
-    )
-    return Evaluators(selection, final=Evaluator(config, rows=None, is_held=is_held))
+    def evaluator(config: Config, rows: Array | None) -> Evaluator:
+        if config.forecast:
+            return Evaluator(config, rows, is_held=None)
+        log = opened.events.log if rows is None else opened.events.log.take(rows)
+        is_held = config.the_validation.held(log, config.the_clock, config.seed)
+        return Evaluator(config, rows, is_held)
+
+    selection = evaluator(config.model_copy(update={"validation": validation}), rows)
+    return Evaluators(selection, final=evaluator(config, rows=None))
 
 
 def _columns_read(config: Config) -> set[tuple[str | None, str, str]]:
     """Return what decides a config's logs, since a search changes nothing in `data`."""
-    plan = config.plan()
-    needs = {None: config.needs()} | {name: plan.needs_of(name) for name in plan.further}
+    needs = {None: config.needs()} | {name: config.needs_of(name) for name in config.data.logs}
     return {(log, need.column, need.role) for log in needs for need in needs[log]}
 
 

@@ -27,7 +27,7 @@ ALIKE = 0.6
 FEWEST_FEATURES_TO_DROP = 3
 MOST_GAIN_TO_DROP = 0.03
 """A generator is worth dropping if its features have less than this share of the trees' gain."""
-PROVIDING_KINDS = {"calendar", "buckets", "listen_ratio"}
+PROVIDING_KINDS = {"calendar", "buckets", "listen_ratio", "btyd"}
 """The generators that provide columns under their own name, so that a second one would clash."""
 
 

@@ -8,6 +8,7 @@ from playhead.auto.document import Document, Entry
 from playhead.auto.recipes.auto import auto
 from playhead.auto.recipes.auto_logs import PRESENT
 from playhead.auto.recipes.context import RecipeContext
+from playhead.auto.recipes.forecast import auto_forecast
 from playhead.auto.survey import survey_of
 from playhead.base.settings import as_list
 from playhead.data.reader import Reader
@@ -35,6 +36,9 @@ class Proposals:
 def propose(config: Config) -> Proposals:
     """Survey a config's files, and return what a search may add to it."""
     context = _recipe_context(config)
+    if config.forecast:
+        auto_forecast(context)
+        return Proposals(context.document, _hops(context), list(_recipes_candidates(context)))
     auto(context)
 
     numbers = _numbers(context)
@@ -46,14 +50,17 @@ def propose(config: Config) -> Proposals:
     if config.data.time:
         helpers.append({"kind": "calendar", "name": "when", "units": []})
 
-    declared = context.document.entries("features")
-    helpers += [entry for entry in declared if entry["kind"] == "latest"]
+    helpers += _hops(context)
 
     candidates = [
         *_recipes_candidates(context),
         *_candidates(context, _key_columns(context, numbers), numbers),
     ]
     return Proposals(context.document, helpers, list(filter(context.allows, candidates)))
+
+
+def _hops(context: RecipeContext) -> list[Entry]:
+    return [entry for entry in context.document.entries("features") if entry["kind"] == "latest"]
 
 
 def _recipes_candidates(context: RecipeContext) -> Iterator[Entry]:
@@ -73,11 +80,17 @@ def _recipes_candidates(context: RecipeContext) -> Iterator[Entry]:
 
 def _recipe_context(config: Config) -> RecipeContext:
     used_as_features = {need.column for need in config.needs() if need.own_row}
-    survey = survey_of(config.data, used_as_features)
+    survey = survey_of(config.data, used_as_features, config.forecast)
     log = Reader.open(config.data, config.the_clock.needs()).training_log(survey.train)
     files = survey.in_memory(config.data)
     return RecipeContext(
-        survey, files, log, config.the_clock, config.the_validation, Document.empty()
+        survey,
+        files,
+        log,
+        config.the_clock,
+        config.the_validation,
+        Document.empty(),
+        config.forecast,
     )
 
 

@@ -5,14 +5,16 @@ tables join the log.
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
-from playhead.auto.survey import further, joins, known, roles, timing
+from playhead.auto.survey import forecast, further, joins, known, roles, timing
 from playhead.auto.survey.findings import Choices, Described, Survey
 from playhead.base.errors import InputError
 from playhead.data.settings import FRAME, Data, TextFile
 from playhead.data.sources import read_table
 from playhead.data.tables import Table
+from playhead.tasks.forecast_settings import Forecast
 
 __all__ = ["Choices", "Described", "Survey", "survey", "survey_of"]
 
@@ -23,7 +25,7 @@ def survey(train: Any, test: Any, sides: Sequence[Any], choices: Choices, form: 
     `train`, `test` and `sides` are the sources of the log, of the test file, if any, and of the
     side tables. `form` says how the first two are written.
     """
-    findings = Survey(read_table(train, form=form), test=None, choices=choices)
+    findings = _begin(read_table(train, form=form), None, choices)
     if not len(findings.train):
         raise InputError(f"{findings.train.source} has a header but no rows: it is empty.")
     if test is not None:
@@ -46,7 +48,16 @@ def survey(train: Any, test: Any, sides: Sequence[Any], choices: Choices, form: 
     joins.add_side_tables(findings, sides, tables)
     known.check_named_columns(findings)
     known.assign_outcomes(findings)
+    if choices.forecast:
+        forecast.settle_for_forecast(findings)
     return findings
+
+
+def _begin(train: Table, test: Table | None, choices: Choices) -> Survey:
+    if choices.forecast:
+        train = forecast.with_stand_in(train, choices.forecast, choices.decimal)
+        choices = replace(choices, target=forecast.STAND_IN)
+    return Survey(train, test, choices)
 
 
 def _read_test(source: Any, choices: Choices, form: TextFile) -> Table:
@@ -55,7 +66,7 @@ def _read_test(source: Any, choices: Choices, form: TextFile) -> Table:
     return read_table(source, form=data)
 
 
-def survey_of(data: Data, used: set[str]) -> Survey:
+def survey_of(data: Data, used: set[str], settings: Forecast | None) -> Survey:
     """Survey the files of a config, whose roles, outcomes and joins stand as they are.
 
     The columns that it has `used` as features count as known.
@@ -71,8 +82,9 @@ def survey_of(data: Data, used: set[str]) -> Survey:
         known=used,
         outcomes=data.outcomes,
         decimal=data.decimal,
+        forecast=settings,
     )
-    findings = Survey(train, test, choices)
+    findings = _begin(train, test, choices)
     roles.take_given(findings)
     for role in ("id", "weight", "task"):
         if value := getattr(data, role):
@@ -80,5 +92,9 @@ def survey_of(data: Data, used: set[str]) -> Survey:
     known.classify_log_columns(findings)
     tables = [read_table(join.file, form=join) for join in data.joins]
     joins.add_side_tables(findings, data.joins, tables)
+    if data.time:
+        timing.read_times(findings, data.formats.get(data.time))
+    if settings:
+        forecast.settle_for_forecast(findings)
     findings.logs = [further.survey_declared_log(findings, *log) for log in data.logs.items()]
     return findings

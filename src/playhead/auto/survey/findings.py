@@ -15,6 +15,7 @@ from playhead.data.ids import TooMuchText, spell_rows
 from playhead.data.numbers import find_classes, is_filled, to_labels
 from playhead.data.settings import Data, Join
 from playhead.data.tables import Table, loose
+from playhead.tasks.forecast_settings import Forecast
 
 ALL = "all"
 """Among the known columns, this name stands for every column."""
@@ -35,6 +36,7 @@ class Choices:
     outcomes: Collection[str] = ()
     clock: str | None = None
     decimal: str | None = None
+    forecast: Forecast | None = None
 
     def calls_known(self, name: str) -> bool:
         """Return whether `--known` names this column itself, and not just as one of all."""

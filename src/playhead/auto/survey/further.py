@@ -95,7 +95,7 @@ def survey_declared_log(main: Survey, name: str, log: FurtherLog) -> FurtherSurv
     if users and all(map(own.train.find, users)):
         own.roles["user"] = [own.train.find(column) for column in users]
     if "time" in own.roles:
-        own.times = own.profiles[own.roles["time"]].numbers_by_row() * UNITS["s"]
+        timing.read_times(own, log.formats.get(own.roles["time"]))
     return FurtherSurvey(name, log.file, own, _shared_keys(main, own))
 
 

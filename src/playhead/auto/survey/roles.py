@@ -68,7 +68,12 @@ def find_positive(survey: Survey) -> None:
     numbers, is_text = parse(labels)
     is_class = is_text | ~np.isnan(numbers)  # the rest are ways to write a missing number
     classes = sorted(labels.filter(is_class).to_pylist(), key=str.casefold)
-    if "positive" in survey.roles or len(classes) != 2 or not is_text.any():
+    if (
+        "positive" in survey.roles
+        or survey.choices.forecast
+        or len(classes) != 2
+        or not is_text.any()
+    ):
         return
     first, second = classes
     first_merit = _merit_as_positive(first, second, target.name)

@@ -73,9 +73,8 @@ def find_time(survey: Survey) -> None:
         return
     name = survey.roles["time"]
     time_format = survey.choices.time_format or _unit_of_steps(survey.profiles[name])
-    cells = survey.train.cells(name)
     try:
-        survey.times = to_time(cells, time_format or find_format(cells))
+        read_times(survey, time_format)
     except InputError as error:
         if not is_given and survey.choices.clock_needs_no_times:
             del survey.roles["time"]
@@ -85,6 +84,12 @@ def find_time(survey: Survey) -> None:
         raise InputError(f"{error} {remedy} {WITHOUT_TIMES}") from None
     if time_format:
         survey.formats[name] = time_format
+
+
+def read_times(survey: Survey, time_format: str | None) -> None:
+    """Read the column that has the role of the time."""
+    cells = survey.train.cells(survey.roles["time"])
+    survey.times = to_time(cells, time_format or find_format(cells))
 
 
 def _choose_time(survey: Survey) -> None:

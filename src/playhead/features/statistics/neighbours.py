@@ -51,6 +51,11 @@ class Neighbours(Generator):
 
     example: ClassVar[dict[str, object]] = {"users": 5, "items": 8}
 
+    @property
+    @override
+    def reads_target(self) -> bool:
+        return not self.of
+
     @override
     def check(self, data: Data, clock: Clock) -> None:
         if not (data.has_users and data.item):
