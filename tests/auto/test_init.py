@@ -314,7 +314,7 @@ def test_init_asks_which_of_a_further_logs_dates_and_ids_to_go_by(tmp_path):
     tickets = pd.DataFrame({"raised_by": log["user_id"], "opened_at": log["ts"]})
     tickets.assign(closed_at=log["ts"] + 9999).to_csv(tmp_path / "tickets.csv", index=False)
     file = str(tmp_path / "tickets.csv")
-    with pytest.raises(InputError, match="several dates: .* FILE,time=closed_at"):
+    with pytest.raises(InputError, match=r"several dates: .* FILE,time=closed_at"):
         playhead.init(log, "y", log=file)
     with pytest.raises(InputError, match="FILE,user=raised_by"):
         playhead.init(log, "y", log=f"{file},time=closed_at")

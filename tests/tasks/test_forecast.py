@@ -171,7 +171,10 @@ def test_bg_nbd_recovers_planted_parameters_and_agrees_with_its_closed_form():
     x = np.minimum((times < ages[:, None]).sum(axis=1), random.geometric(random.beta(a, b, size)))
     lifetimes = np.where(x > 0, times[np.arange(size), x - 1], 0)
     customers = btyd.Customers(x.astype(float), lifetimes, ages, np.ones(size))
-    np.testing.assert_allclose(btyd.fit_visits(customers), planted, rtol=0.2)
+    # Of a and b, a log tells little but the mean chance of dropping out.
+    *of_rate, found_a, found_b = btyd.fit_visits(customers)
+    found = [*of_rate, found_a / (found_a + found_b)]
+    np.testing.assert_allclose(found, [r, alpha, a / (a + b)], rtol=0.07)
 
     alive, _, visits = btyd.expected_visits(planted, customers)
     z = 1 / (alpha + ages + 1)
