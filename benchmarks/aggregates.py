@@ -1,8 +1,10 @@
 """Sum, mean and max over three windows and four keys, from a Parquet file to a frame in its order.
 
 python benchmarks/aggregates.py [--rows N] [--tools playhead,polars,duckdb]
+    [--python PATH]
 
-Each tool runs in a process of its own, and that is what is timed.
+Each tool runs in a process of its own, and that is what is timed. Featuretools and getML need an
+older Python, which `--python` names. They can bear only a small log.
 """
 
 import argparse
@@ -57,7 +59,70 @@ def with_duckdb(path):
     return [frame[name].to_numpy() for name in frame]
 
 
-TOOLS = {"playhead": with_playhead, "polars": with_polars, "duckdb": with_duckdb}
+def with_featuretools(path):
+    """It has one window for each call, and is asked about each row's key at that row's time."""
+    import featuretools as ft
+    import pandas as pd
+
+    log = pd.read_parquet(path, columns=[*KEYS, TIME, VALUE])
+    log[TIME] = pd.to_datetime(log[TIME], unit="s")
+    features = []
+    for key in KEYS:
+        entities = ft.EntitySet()
+        events = log[[key, TIME, VALUE]].copy()
+        entities.add_dataframe(events, "events", index="row", make_index=True, time_index=TIME)
+        entities.normalize_dataframe("events", "keys", key, make_time_index=False)
+        cutoffs = pd.DataFrame({key: log[key], "time": log[TIME]}).drop_duplicates()
+        for span in SPANS:
+            matrix, _ = ft.dfs(
+                entityset=entities,
+                target_dataframe_name="keys",
+                agg_primitives=HOWS,
+                trans_primitives=[],
+                cutoff_time=cutoffs,
+                include_cutoff_time=False,
+                training_window=f"{span} seconds",
+                cutoff_time_in_index=True,
+            )
+            matrix = matrix.reindex(pd.MultiIndex.from_frame(log[[key, TIME]]))
+            features += [matrix[name].to_numpy(float, na_value=0) for name in matrix]
+    return features
+
+
+def with_getml(path):
+    """FastProp, over the log joined to itself for each key and window."""
+    import getml
+    import pandas as pd
+
+    log = pd.read_parquet(path, columns=[*KEYS, TIME, VALUE, ROLES["target"]])
+    getml.engine.launch(launch_browser=False, quiet=True)
+    try:
+        getml.engine.set_project("aggregates")
+        roles = {"join_key": KEYS, "time_stamp": [TIME]}
+        queries = getml.DataFrame.from_pandas(log, "queries", roles | {"target": [ROLES["target"]]})
+        events = getml.DataFrame.from_pandas(log, "events", roles | {"numerical": [VALUE]})
+        schema = getml.data.StarSchema(train=queries)
+        for key in KEYS:
+            for span in SPANS:
+                # Its horizon of one second keeps a row from seeing its own time.
+                schema.join(events, on=key, time_stamps=TIME, horizon=1.0, memory=float(span))
+        learner = getml.feature_learning.FastProp(
+            aggregation=["SUM", "AVG", "MAX"], num_features=1000, loss_function="CrossEntropyLoss"
+        )
+        pipeline = getml.Pipeline(data_model=schema.data_model, feature_learners=[learner])
+        return list(pipeline.fit(schema.train, check=False).transform(schema.train).T)
+    finally:
+        getml.engine.shutdown()
+
+
+TOOLS = {
+    "playhead": with_playhead,
+    "polars": with_polars,
+    "duckdb": with_duckdb,
+    "featuretools": with_featuretools,
+    "getml": with_getml,
+}
+OTHER_PYTHON = ("featuretools", "getml")
 
 
 def contend(tool, path):
@@ -70,15 +135,17 @@ def contend(tool, path):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", type=int, default=7_500_000)
-    parser.add_argument("--tools", default=",".join(TOOLS))
+    parser.add_argument("--tools", default="playhead,polars")
+    parser.add_argument("--python", default=sys.executable)
     options = parser.parse_args()
     path = simulated(options.rows) / "train.parquet"
     header("tool", "seconds", "ratio", "peak GiB", "checksum")
     first = None
     for tool in options.tools.split(","):
-        found = measure(sys.executable, __file__, "--contend", tool, path)
+        python = options.python if tool in OTHER_PYTHON else sys.executable
+        found = measure(python, __file__, "--contend", tool, path)
         first = first or found
-        checksum = f"{float(found.output):.6g}"
+        checksum = f"{float(found.output.split()[-1]):.6g}"
         row(tool, found.seconds, found.seconds / first.seconds, found.peak_gib, checksum)
 
 

@@ -35,7 +35,9 @@ def run_code(language, code, folder):
     assert process.returncode == 0, process.stderr
 
 
-@pytest.mark.parametrize("page", ["getting-started", "serving", "extending", "python", "cluster"])
+@pytest.mark.parametrize(
+    "page", ["getting-started", "forecasts", "serving", "extending", "python", "cluster"]
+)
 def test_a_guides_examples_run_in_order(page, tmp_path):
     blocks = CODE_BLOCK.findall((ROOT / "docs" / f"{page}.md").read_text())
     assert blocks

@@ -424,7 +424,8 @@ def test_neighbours(untied):
         for rater in raters.itertuples():
             theirs = seen[seen.user == rater.user].tail(5)
             theirs = theirs.assign(other=theirs.label - theirs.label.mean())
-            shared = theirs.merge(mine.drop_duplicates("item", keep="last"), on="item")
+            latest = [ring.drop_duplicates("item", keep="last") for ring in (mine, theirs)]
+            shared = pd.merge(*latest, on="item")
             norms = np.sqrt((shared.own**2).sum() * (shared.other**2).sum() + 1e-12)
             line = {
                 "deviation": rater.label - theirs.label.mean(),

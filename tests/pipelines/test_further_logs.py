@@ -199,13 +199,23 @@ def test_with_dates_alone_equal_events_count_unless_a_batch_repeats_their_whole_
     assert added(run.observe(tmp_path / "two.csv", log="visits"), tmp_path / "two.csv") == 0
 
 
+def test_an_event_that_is_sent_again_with_a_newer_side_table_counts_once(orders, visits):
+    prices = pd.DataFrame({"product": visits["product"].unique()}).assign(price=2)
+    log = {"joins": [{"file": prices, "by": "product"}], "derive": {"cost": "price * seconds"}}
+    common = {"kind": "aggregate", "log": "visits", "keys": ["user"], "how": "sum"}
+    features = [common | {"of": "cost"}, common | {"of": "price"}]
+    run = playhead.train(config_for(orders, features, with_visits(visits, **log)))
+    newer = run.observe(visits, join=[prices.assign(price=3)], log="visits")
+    assert len(newer.history.further["visits"].events) == len(visits)
+
+
 def test_a_log_that_ended_long_before_the_rows_is_named(story, caplog):
     run, later, *_ = story
     with caplog.at_level(logging.WARNING, "playhead"):
         run.predict(later.head(3))
         assert "visits" not in caplog.text
         run.predict(later.head(3).assign(time=later["time"].max() + 10 * 86400))
-    assert "Pass its newer events as --log visits=FILE" in caplog.text
+    assert "Add its newer events: observe --log visits" in caplog.text
 
 
 @pytest.mark.parametrize(

@@ -260,16 +260,35 @@ def test_a_log_that_is_too_short_is_refused_with_a_horizon_that_works(orders):
         playhead.train(config_for(orders, horizon=f"{days + 1}d"))
 
 
-def test_one_event_dated_years_ahead_is_named(orders):
-    stray = orders.tail(1).assign(ordered_at=pd.Timestamp("2052-01-01"))
-    with pytest.raises(InputError, match="a few as late as 2052-01-01"):
+def test_users_without_an_estimate_to_start_from_get_the_level_of_their_like(orders):
+    where = {"where": "product_id > 450"}
+    sections = {"models": [{"kind": "constant", "offset": "btyd.value"}]}
+    run = playhead.train(config_for(orders, features=[BTYD | where], sections=sections, **where))
+    is_blank = run.frames().validation["btyd.value"].isna().to_numpy()
+    rows = run.results.validation[is_blank]
+    assert 0.4 < rows["prediction"].mean() / rows["label"].mean() < 2.5
+
+
+def test_a_sparse_log_of_counted_events_has_not_ended_in_one_of_its_pauses(orders):
+    data = {"logs": {"claims": {"file": orders.dropna()[::400]}}}
+    found = playhead.featurize(config_for(orders, "any", data=data, log="claims"))
+    assert found["cutoff"].max() + 60 * DAY == orders["ordered_at"].max().floor("D")
+
+
+@pytest.mark.parametrize("date", ["2026-02-15", "2052-01-01"])
+def test_one_event_dated_far_ahead_is_named(run, orders, date):
+    stray = orders.tail(1).assign(ordered_at=pd.Timestamp(date))
+    with pytest.raises(InputError, match=f"a few as late as {date}"):
         playhead.train(config_for(pd.concat([orders, stray])))
+    with pytest.raises(InputError, match=f"a few as late as {date}"):
+        run.observe(stray).forecast()
 
 
 @pytest.mark.parametrize(
     ("change", "message"),
     [
         ({"value": "total"}, "forecast.value: should be any"),
+        ({"value": "sum(amount) - sum(1)"}, "forecast.value: should be any"),
         ({"value": "sum(price)"}, "no column 'price'"),
         ({"value": "any", "where": "amount > 1e9"}, "the label is always 0"),
         ({"data": {"target": "amount"}}, "makes its own labels"),
@@ -283,7 +302,7 @@ def test_a_mistake_is_named(orders, change, message):
         playhead.train(config_for(orders, **change))
 
 
-def test_init_holds_back_what_a_side_table_knows_of_the_whole_period(orders):
+def test_init_holds_back_the_columns_that_know_of_later_events(orders):
     by_customer = orders.groupby("customer_id")
     last = by_customer["ordered_at"].max()
     customers = pd.DataFrame(
@@ -294,9 +313,13 @@ def test_init_holds_back_what_a_side_table_knows_of_the_whole_period(orders):
             "segment": np.random.default_rng(0).choice(["a", "b", "c"], len(last)),
         }
     )
+    came_back = by_customer["ordered_at"].transform("max") > orders["ordered_at"]
+    draws = np.random.default_rng(0).integers(2, size=len(orders))
+    orders = orders.assign(reordered=came_back * draws, gift=draws)
     config = playhead.init(orders, forecast="sum(amount)", horizon="60d", join=[customers])
-    assert set(config.data.outcomes) == {"lifetime_value", "last_order", "status"}
+    assert set(config.data.outcomes) == {"lifetime_value", "last_order", "status", "reordered"}
     assert config.features[0].names == ("segment",)
+    assert "reordered" not in str(config.features)
 
 
 def test_from_a_file_to_churn_by_the_command_line(orders, tmp_path):

@@ -11,6 +11,7 @@ from playhead.base.places import PathLike, place
 from playhead.base.work import Stopwatch, thread_limit
 from playhead.pipelines import forecasting, loading, saving
 from playhead.pipelines.config import ConfigLike, load_config
+from playhead.pipelines.forecasting import ForecastBackend
 from playhead.pipelines.loading import RunLike
 from playhead.pipelines.local import LocalBackend
 from playhead.pipelines.run import TrainedRun
@@ -86,11 +87,9 @@ def train(
     if out is not None:
         saving.check_destination(place(out), force, config.data.sources)
     with thread_limit(config.threads):
-        if cluster is None and config.forecast:
-            run = Run.of(forecasting.train_forecast(config, stage))
-        elif cluster is None:
+        if cluster is None:
             with stage("reading"):
-                backend = LocalBackend(config)
+                backend = ForecastBackend(config) if config.forecast else LocalBackend(config)
             run = Run.of(train_run(backend, stage))
             del backend  # with any features that it holds
         else:

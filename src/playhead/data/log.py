@@ -227,10 +227,11 @@ class Log:
         return self._hash([name for name in self.arrays if name not in answers])
 
     def own_hashes(self) -> Array:
-        """As `known_hashes`, without the derived columns that a newer side table could change."""
+        """As `known_hashes`, without the columns that a newer side table could change."""
         left_out = set(self.answer_arrays)
-        derived = self.data.derive if self.data.joins else {}
-        for name, sources in sources_of(derived).items():
+        # A `flat` log has the side tables' own columns among its arrays too.
+        made_of = {name: [name] for name in self.facts.in_log} | sources_of(self.data.derive)
+        for name, sources in made_of.items():
             if not all(self.facts.in_log.get(source, True) for source in sources):
                 left_out |= {array for array in self.arrays if array.partition(":")[2] == name}
         names = {name for name in self.arrays if name not in left_out}

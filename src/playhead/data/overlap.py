@@ -12,7 +12,7 @@ def has_distinct_events(log: Log) -> bool:
     """Return whether a log without labels has so few equal rows that a new one would be a retry."""
     if not has_fine_times(log):
         return False
-    hashes = log.take(np.argsort(log.when)[-LATEST_ROWS:]).row_hashes()
+    hashes = log.take(np.argsort(log.when)[-LATEST_ROWS:]).own_hashes()
     return 1 - len(np.unique(hashes)) / len(hashes) <= MOST_ALIKE
 
 
@@ -42,6 +42,6 @@ def _is_matched(rows: Log, others: Log) -> Array:
     """Mark the first n of equal rows, where `others` has n such rows."""
     if not (len(rows) and len(others)):
         return np.zeros(len(rows), bool)
-    hashes = pd.Series(rows.row_hashes())
-    copies_among_others = hashes.map(pd.Series(others.row_hashes()).value_counts())
+    hashes = pd.Series(rows.own_hashes())
+    copies_among_others = hashes.map(pd.Series(others.own_hashes()).value_counts())
     return (hashes.groupby(hashes).cumcount() < copies_among_others).to_numpy(copy=True)

@@ -19,6 +19,7 @@ from playhead.distributed.schedule import ColumnShuffle, Schedule, view_without_
 from playhead.distributed.workers import Shared, Workers
 from playhead.features.context import Overall, View
 from playhead.features.engine import run_formulas, run_further, run_group
+from playhead.features.generator import Part
 from playhead.features.table import Features
 
 SLICES_PER_SHARD = 4
@@ -219,8 +220,8 @@ class _InPlace:
     dense: Array
 
     @contextmanager
-    def lines(self, start: int, count: int) -> Iterator[list[Array]]:
-        yield [self.dense[start : start + count]]
+    def lines(self, start: int, part: Part) -> Iterator[list[Array]]:
+        yield [self.dense[start : start + len(part.names)]]
 
 
 class _OnDisk:
@@ -232,8 +233,8 @@ class _OnDisk:
         self.written = Partition({})
 
     @contextmanager
-    def lines(self, start: int, count: int) -> Iterator[list[Array]]:
-        out = np.empty((count, self._reads), np.float32)
+    def lines(self, start: int, part: Part) -> Iterator[list[Array]]:
+        out = np.empty((len(part.names), self._reads), np.float32)
         yield [out]
         without_spare_read = {str(number): line[:-1] for number, line in enumerate(out, start)}
         self.written |= Partition.write(self._folder, without_spare_read)

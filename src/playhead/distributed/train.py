@@ -42,7 +42,7 @@ from playhead.pipelines.history import History, engine_with
 from playhead.pipelines.holdout import Holdout
 from playhead.pipelines.opening import with_metric
 from playhead.pipelines.run import TrainedRun
-from playhead.pipelines.train import Refit, TestFile, train_run
+from playhead.pipelines.train import Backend, Refit, TestFile, train_run
 from playhead.validation.shapes import Shape, shape_of
 
 
@@ -67,7 +67,7 @@ class _Validation(NamedTuple):
     is_skewed: bool
 
 
-class ClusterBackend:
+class ClusterBackend(Backend):
     """A `Backend` whose log and features lie on the workers' disk. `holdout` is called first."""
 
     config: Config

@@ -18,7 +18,7 @@ from playhead.base.work import in_parallel, require_memory
 from playhead.data.log import Log
 from playhead.features.context import FeatureContext, FittedGenerators, FurtherHistory, View
 from playhead.features.further import further_features
-from playhead.features.generator import portable
+from playhead.features.generator import Part, portable
 from playhead.features.layout import (
     DistinctNames,
     FeatureLayout,
@@ -39,8 +39,8 @@ from playhead.history.timeline import Reads, Timeline
 class Destination(Protocol):
     """Where the engine writes features."""
 
-    def lines(self, start: int, count: int) -> AbstractContextManager[list[Array]]:
-        """Give, for each view, an array for so many features from number `start` on."""
+    def lines(self, start: int, part: Part) -> AbstractContextManager[list[Array]]:
+        """Give, for each view, an array for a part's features, which begin at number `start`."""
 
 
 class Engine:
@@ -196,7 +196,9 @@ def run_further(
     logs: Sequence[PlacedLog], context: FeatureContext, rows: Array, dense: Array
 ) -> None:
     """Fill in the further logs' lines of `dense`, for these rows of the timeline."""
-    for name, keys, lines in logs if len(rows) else ():
+    if not len(rows):
+        return
+    for name, keys, lines in logs:
         dense[lines] = further_features(context, name, keys, rows)
 
 
@@ -212,7 +214,7 @@ def run_group(group: KeyGroup, views: Sequence[View], destination: Destination) 
     context = views[0].context
     ids = context.key(group[0].part.key)
     for placed in group:
-        with destination.lines(placed.start, len(placed.part.names)) as outs:
+        with destination.lines(placed.start, placed.part) as outs:
             for view, out in zip(views, outs, strict=True):
                 placed.part.fill(_view_for(placed, view), ids, out)
                 if placed.on_snapshot:

@@ -34,6 +34,8 @@ class Part:
     key: Key = ()
     uses: tuple[str, ...] = ()
     """The other columns or values that it reads, in case one comes from the snapshot."""
+    writes_by_read: bool = False
+    """Whether it is faster where `out.T` is contiguous, which the engine may then arrange."""
 
 
 @dataclass(frozen=True)
@@ -66,6 +68,8 @@ class Generator(Settings):
     splits_by_key: ClassVar[bool] = False
     """Whether a feature follows from the rows of its key and from the `overall` statistics alone,
     so that a cluster can run it."""
+    needs_cutoffs: ClassVar[bool] = False
+    """Whether each time that is asked costs so much that only a forecast can afford it."""
     example: ClassVar[dict[str, object]] = {}
     """Settings for the contract tests, over the columns of `playhead.testing.sample_log`."""
 

@@ -6,11 +6,15 @@ from contextlib import contextmanager
 
 import numpy as np
 
-from playhead.base.arrays import Array, gather
+from playhead.base.arrays import Array, gather, kernel
+from playhead.base.prefetch import AHEAD, prefetch
 from playhead.base.shuffle import Shuffle
 from playhead.base.work import Memo
 from playhead.features.context import View
+from playhead.features.generator import Part
 
+BLOCK_ROWS = 512
+"""So many rows stay in the cache while each of their features is copied."""
 FEW_ROWS = 10_000
 """Below this, features are put in order all at once, at the cost of a copy."""
 
@@ -34,13 +38,19 @@ class Output:
         self._memo = Memo()
 
     @contextmanager
-    def lines(self, start: int, count: int) -> Iterator[list[Array]]:
-        """Give, for each view, an array for so many features from number `start` on."""
+    def lines(self, start: int, part: Part) -> Iterator[list[Array]]:
+        """Give, for each view, an array for a part's features, which begin at number `start`."""
+        count = len(part.names)
         dense = self._dense[start : start + count]
         if self._is_direct:
             yield [dense]
             return
         buffers = self._buffers(count)
+        if part.writes_by_read and len(buffers) == 1:
+            by_read = buffers[0].reshape(-1, count)
+            yield [by_read.T]
+            transpose_rows(by_read, self._places, dense)
+            return
         yield buffers
         written = buffers[0] if len(buffers) == 1 else np.hstack(buffers)
         for values, line in zip(written, dense, strict=True):
@@ -82,3 +92,19 @@ def _places_among_reads(views: list[View], rows: Array) -> Array:
     place_of_row = np.empty(len(views[0].log), np.int32)
     place_of_row[reads] = np.arange(len(rows), dtype=np.int32)
     return gather(place_of_row, rows)
+
+
+@kernel
+def transpose_rows(by_read: Array, places: Array, out: Array) -> None:
+    """Set `out[:, i]` to `by_read[places[i]]`, at one cache miss for all of a row's features."""
+    block = np.empty((BLOCK_ROWS, len(out)), np.float32)
+    for start in range(0, len(places), BLOCK_ROWS):
+        size = min(BLOCK_ROWS, len(places) - start)
+        for i in range(size):
+            if start + i + AHEAD < len(places):
+                prefetch(by_read, places[start + i + AHEAD])
+            for line in range(len(out)):
+                block[i, line] = by_read[places[start + i], line]
+        for line in range(len(out)):
+            for i in range(size):
+                out[line, start + i] = block[i, line]

@@ -26,6 +26,9 @@ class Plan:
         self.providers: dict[str, Generator] = {}
         """By name, the generator behind each key or value that is not a column."""
         self._roles: dict[str, str] = {}
+        for path, generator in generators.items():
+            if generator.needs_cutoffs and data.has_target:
+                raise InputError(f"{path}: {generator.kind} is for forecasts alone.")
         for path, generator in self.of_main_log.items():
             self._enrol(path, generator, clock)
         self._require_logs()

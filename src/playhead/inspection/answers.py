@@ -89,7 +89,10 @@ def _label_forecasts(
     rows: pd.DataFrame, forecast: Forecast, data: dict[str, Any], table: Table
 ) -> pd.DataFrame:
     """The table has a row for each user. The label is named like the value, or comes last."""
-    table_rows = _match_ids(table, rows, data["user"], allow_unknown=True)
+    try:
+        table_rows = _match_ids(table, rows, data["user"], allow_unknown=True)
+    except InputError as error:
+        raise InputError(f"{error} A forecast's answers have one label for each user.") from None
     opposite = {"any": "none", "none": "any"}.get(forecast.how, "")
     named = table.find(forecast.how) or table.find("label")
     column = named or (opposite and table.find(opposite)) or table.names[-1]
@@ -98,6 +101,9 @@ def _label_forecasts(
     is_neither = ~np.isin(labels, [0, 1]) & ~np.isnan(labels)
     if forecast.is_chance and is_neither.any():
         raise cells.error(int(is_neither.argmax()), f"but `{forecast.how}` is 0 or 1.")
+    if forecast.how not in ("mean", "max") and np.isnan(labels).any():
+        problem = "but a user with no event has a label too, such as 0. Fill it in."
+        raise cells.error(int(np.isnan(labels).argmax()), problem)
     if opposite and not named and column == table.find(opposite):
         labels = 1 - labels
     if lacking := np.count_nonzero(table_rows < 0):

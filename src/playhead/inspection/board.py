@@ -52,11 +52,13 @@ def rank_runs(runs: list[Results], by: str, metric: str | None = None) -> pd.Dat
         if note := _validation_against_test(ranked, scoring.metric):
             notes.append(note)
     if len(groups) > 1:
-        notes.append(
+        note = (
             "These runs were scored on different rows, or in different ways, so they are ranked "
-            f"in {len(groups)} separate groups. To rank them together, score them all on one "
-            "later file with --on FILE."
+            f"in {len(groups)} separate groups."
         )
+        if not any(run.forecast for run in runs):
+            note += " To rank them together, score them all on one later file with --on FILE."
+        notes.append(note)
     board = pd.DataFrame(lines).astype(dict.fromkeys(INTEGER_COLUMNS, "Int64"))
     board.attrs["notes"] = notes
     return board

@@ -116,7 +116,7 @@ def _explanation(ensemble: Ensemble, index: int, features: Features) -> Array | 
     parts = model.explain(ensemble.loaded[index], own)
     if parts is None or not model.offset:
         return parts
-    return on_the_labels_scale(model, own, parts)
+    return on_the_labels_scale(model, ensemble.fitted[index], own, parts)
 
 
 def gain_shares(ensemble: Ensemble, features: Features) -> Array:

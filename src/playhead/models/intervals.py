@@ -23,7 +23,7 @@ def fit_intervals(examples: Examples) -> Arrays:
     """
     unit = float(np.median(np.abs(examples.labels))) / 10 or 1.0
     labels = np.arcsinh(examples.labels / unit)
-    fitted = {"unit": np.array(unit)}
+    fitted = {"unit": np.array(unit), "least": np.array(examples.labels.min())}
     is_aside = examples.stopping()
     if len(labels) < FEWEST_ROWS or is_aside.all() or not is_aside.any():
         return fitted | {f"{end} shift": np.quantile(labels, [LEVELS[end]]) for end in LEVELS}
@@ -48,7 +48,8 @@ def intervals(fitted: Arrays, features: Features) -> Array:
             model = _trees(level)
             line += model.predict(model.load({"model": fitted[end]}), features)
     # The two models can cross. Rounding lets an end equal a whole amount.
-    return (np.sinh(np.sort(ends, axis=0)) * fitted["unit"]).round(9)
+    ends = np.sinh(np.sort(ends, axis=0)) * fitted["unit"]
+    return np.maximum(ends, fitted["least"]).round(9)
 
 
 def _trees(level: float) -> LightGBM:

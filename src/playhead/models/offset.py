@@ -7,12 +7,15 @@ from dataclasses import replace
 
 import numpy as np
 
-from playhead.base.arrays import Array
+from playhead.base.arrays import Array, Arrays
 from playhead.base.errors import InputError, nearest
 from playhead.features.table import Features
 from playhead.models.model import Examples, Model
 
-LEAST_ESTIMATE = 1e-6
+BLANK_OFFSET = "blank offset"
+"""The name, among a model's arrays, of the estimate that stands for a blank."""
+LEAST_SHARE = 1e-4
+"""No estimate counts as less than this share of that one."""
 
 
 def offset_line(model: Model, features: Features) -> int:
@@ -24,26 +27,34 @@ def offset_line(model: Model, features: Features) -> int:
     return names.index(model.offset)
 
 
-def estimates(model: Model, features: Features) -> Array:
-    """Return what to multiply a model's predictions by. A blank counts as next to nothing."""
-    values = features.dense[offset_line(model, features)].astype(np.float64)
-    return np.fmax(values, LEAST_ESTIMATE)
-
-
-def relative(model: Model, examples: Examples) -> Examples:
-    """Return the examples as a model with an `offset` learns them."""
+def fit_offset(model: Model, examples: Examples) -> Arrays:
+    """Return what `estimates` needs: the mean label where the offset is blank, or else of all."""
     if examples.is_classification:
         raise InputError("offset: needs amounts to predict, and not two classes.")
-    scale = estimates(model, examples.features)
+    is_blank = np.isnan(examples.features.dense[offset_line(model, examples.features)])
+    sizes = np.abs(examples.labels)
+    level = sizes[is_blank].mean() if sizes[is_blank].any() else sizes.mean()
+    return {BLANK_OFFSET: np.array(level)}
+
+
+def estimates(model: Model, fitted: Arrays, features: Features) -> Array:
+    """Return what to multiply a model's predictions by."""
+    values = features.dense[offset_line(model, features)].astype(np.float64)
+    blank = float(fitted[BLANK_OFFSET])
+    return np.maximum(np.nan_to_num(values, nan=blank), LEAST_SHARE * blank)
+
+
+def relative(model: Model, fitted: Arrays, examples: Examples) -> Examples:
+    """Return the examples as a model with an `offset` learns them."""
+    scale = estimates(model, fitted, examples.features)
     weights = scale if examples.weights is None else scale * examples.weights
     labels = examples.labels / scale
     return replace(examples, labels=labels, weights=weights / weights.mean(), is_skewed=True)
 
 
-def on_the_labels_scale(model: Model, features: Features, contributions: Array) -> Array:
+def on_the_labels_scale(model: Model, fitted: Arrays, features: Features, parts: Array) -> Array:
     """Turn contributions to the ratio into those to the prediction. The offset gets the rest."""
-    scale = estimates(model, features)
-    contributions = contributions * scale[:, None]
-    contributions[:, offset_line(model, features)] += contributions[:, -1]
-    contributions[:, -1] = 0
-    return contributions
+    parts = parts * estimates(model, fitted, features)[:, None]
+    parts[:, offset_line(model, features)] += parts[:, -1]
+    parts[:, -1] = 0
+    return parts

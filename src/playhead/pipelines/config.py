@@ -183,11 +183,17 @@ def _check_forecast(config: Config, forecast: Forecast) -> None:
     for name in ("test", "weight"):
         if getattr(data, name) is not None:
             raise wrong(f"data.{name}", "is of no use to a forecast. Leave it out.")
+    for i, join in enumerate(data.joins):
+        if join.as_of:
+            problem = "a forecast would read the table at each user's last event, not the cut-off"
+            raise wrong(f"data.joins[{i}].as_of", f"{problem}. Make it a further log (--log).")
     if forecast.log is not None and forecast.log not in data.logs:
         problem = f"data.logs has no log called {forecast.log!r}"
         raise wrong("forecast.log", f"{problem}. {nearest(forecast.log, data.logs)}")
     if forecast.log and data.logs[forecast.log].user == ():
         raise wrong("forecast.log", f"{forecast.log} has no users.")
+    if forecast.log and data.logs[forecast.log].lag:
+        raise wrong(f"data.logs.{forecast.log}.lag", "would move the labels. Leave it out.")
     if config.clock and dict(config.clock) != dict(Time()):
         raise wrong("clock", "a forecast has the plain time clock. Leave it out.")
     validation = config.validation

@@ -33,14 +33,16 @@ def changed_gaps(
 
 def stale_logs(record: dict[str, Any], history: History, rows: Log) -> list[str]:
     """Name the further logs that end long before most of the rows."""
+    if not len(rows):
+        return []
     doubts = []
-    for name, further in history.further.items() if len(rows) else ():
+    for name, further in history.further.items():
         with further.lock:
             pause = np.median(rows.when) - further.events.latest_time
         if pause > max(UNITS["d"], 2 * record["logs"][name]["longest_pause"]):
             doubts.append(
                 f"The log {name} ends {pause / UNITS['d']:,.0f} days before most of these rows, "
-                f"which is longer than it ever paused. Pass its newer events as --log {name}=FILE."
+                f"which is longer than it ever paused. Add its newer events: observe --log {name}."
             )
     return doubts
 

@@ -45,7 +45,7 @@ class Ensemble:
         raw = model.predict(self.loaded[index], own)
         predictions = corrected(self.fitted[index], raw.astype(np.float64))
         if model.offset:
-            predictions = predictions * estimates(model, own)
+            predictions = predictions * estimates(model, self.fitted[index], own)
         if model.negatives < 1:  # the odds were 1 / negatives times too high
             predictions = with_odds_times(predictions, model.negatives)
         if not np.isfinite(predictions).all():

@@ -17,7 +17,7 @@ from playhead.history.queries import Queries
 from playhead.models import Examples, Model
 from playhead.models.calibration import with_correction
 from playhead.models.model import ModelError
-from playhead.models.offset import relative
+from playhead.models.offset import fit_offset, relative
 from playhead.pipelines.config import Config
 from playhead.pipelines.ensemble import Ensemble
 
@@ -58,10 +58,12 @@ class TrainingSet:
             is_skewed=self.is_skewed,
         )
         require_features(model, examples)
+        of_offset = {}
         if model.offset:
-            examples = relative(model, examples)
+            of_offset = fit_offset(model, examples)
+            examples = relative(model, of_offset, examples)
         mean = float(np.average(examples.labels, weights=examples.weights))
-        return with_correction(model, model.fit(examples), examples, mean)
+        return with_correction(model, model.fit(examples), examples, mean) | of_offset
 
 
 @dataclass(frozen=True)

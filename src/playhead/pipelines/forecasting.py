@@ -1,7 +1,7 @@
 """Training a forecast, and making one from a run."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, override
 
 import numpy as np
 import pandas as pd
@@ -9,8 +9,8 @@ import pandas as pd
 from playhead.base.arrays import Array, Arrays, rows_where
 from playhead.base.errors import InputError
 from playhead.base.places import PathLike
-from playhead.base.settings import UNITS, as_list
-from playhead.base.work import Stopwatch, thread_limit
+from playhead.base.settings import UNITS, as_list, nanoseconds
+from playhead.base.work import Stopwatch, logger, thread_limit
 from playhead.data.arrow import as_arrow, plain
 from playhead.data.coverage import usual_gaps
 from playhead.data.ids import spell_rows
@@ -18,67 +18,63 @@ from playhead.data.overlap import has_distinct_events
 from playhead.data.writing import check_writable, write_table
 from playhead.features.table import Features
 from playhead.history.queries import Queries
-from playhead.history.store import EventStore
 from playhead.models import Examples
 from playhead.models.intervals import fit_intervals, intervals
 from playhead.pipelines import record
-from playhead.pipelines.config import Config
 from playhead.pipelines.doubts import stale_logs, warn_of
 from playhead.pipelines.ensemble import Ensemble
-from playhead.pipelines.fitting import QuerySet, TrainingSet, fit_models
-from playhead.pipelines.history import History
-from playhead.pipelines.holdout import LocalHoldout, earlier_holdouts
+from playhead.pipelines.fitting import QuerySet, TrainingSet
+from playhead.pipelines.holdout import Holdout
 from playhead.pipelines.loading import RunLike, load
-from playhead.pipelines.opening import open_for_training
+from playhead.pipelines.local import LocalBackend
 from playhead.pipelines.results import BASELINE, scored_rows
 from playhead.pipelines.run import TrainedRun
-from playhead.pipelines.scoring import backtest, score_holdout, totals_of
-from playhead.tasks.cutoffs import as_date, first_midnight_after
-from playhead.tasks.forecast import HAS_EVENT, users_of
+from playhead.pipelines.scoring import totals_of
+from playhead.pipelines.train import Refit
+from playhead.tasks.cutoffs import (
+    as_date,
+    first_midnight_after,
+    require_no_stray_end,
+    silence_before,
+)
+from playhead.tasks.forecast import HAS_EVENT, USERS_PER_QUERY, users_of
+from playhead.validation.shapes import Shape
 from playhead.validation.splits import parse_time
 
-MOST_INTERVAL_ROWS = 150_000
+MOST_INTERVAL_ROWS = 100_000
+TOTALLED_USERS = 50_000
+"""A cut-off's totals are scaled up from at most so many users."""
 COMPARED_EVENTS = 10_000
 """Newer events are compared with so many of the training log's last."""
 
 
-def train_forecast(config: Config, stage: Stopwatch) -> TrainedRun:
-    """Validate on the last whole horizon, refit, and forecast from the log's end."""
-    with stage("reading"):
-        config, events, reader, notes, further = open_for_training(config)
-    task = config.forecast_task()
-    log = events.log
-    holdout = LocalHoldout.of(config, events, further, stage)
-    validated = fit_models(holdout.training, stage)
-    with stage("scoring"):
-        read = record.what_was_read(log, [record.Tally.of(log)])
-        facts = record.facts(holdout, "period", read, notes)
-        results, blend = score_holdout(holdout, validated, facts)
-        results.metrics["forecast"] = _totals_and_coverage(holdout, validated, blend)
-    engine = holdout.engine
-    is_past = holdout.is_past
-    is_skewed = holdout.training.is_skewed
-    del holdout  # its features may be most of the memory in use
-    if getattr(config.validation, "periods", 1) > 1:
-        with stage("backtest"):
-            holdouts = earlier_holdouts(config, events, further, is_past)
-            results.metrics["backtest"] = backtest(holdouts, results)
+class ForecastBackend(LocalBackend):
+    """Trains a forecast in this process, and makes one from the log's end."""
 
-    with stage("refit features"):
-        queries, chosen = task.training(events, further)
-        training = TrainingSet(config, queries, engine.answer(events, queries), chosen, is_skewed)
-    final = fit_models(training, stage, validated)
-    history = History(events.clock, engine, EventStore.of(log))
-    facts["gaps"] = usual_gaps(log, np.argsort(log.when)[-min(COMPARED_EVENTS, len(log) // 5) :])
-    facts["knows_rows_by_content"] = has_distinct_events(log)
-    facts["logs"] = {name: record.of_further_log(own) for name, own in further.items()}
-    facts["labels_end"] = task.cutoffs(log, further).end
-    run = TrainedRun(config, reader, history, validated, final, blend, results)
-    with stage("forecasting"):
-        run.intervals = _fitted_intervals(training)
-        del training
-        _forecast_from_the_end(run, queries)
-    return run
+    @override
+    def shape_of_validation(self) -> Shape:
+        return "period"
+
+    @override
+    def assess(self, holdout: Holdout, ensemble: Ensemble, blend: Arrays) -> record.Record:
+        return {"forecast": _totals_and_coverage(holdout, ensemble, blend)}
+
+    @override
+    def refit(self) -> Refit:
+        queries = self._training.queries
+        return Refit(self._training_set(queries, self._engine.answer(self._events, queries)), None)
+
+    @override
+    def finish(self, run: TrainedRun, refit: Refit, stage: Stopwatch) -> None:
+        log = self._events.log
+        latest = np.argsort(log.when)[-min(COMPARED_EVENTS, len(log) // 5 + 1) :]
+        run.record["gaps"] = usual_gaps(log, latest)
+        run.record["knows_rows_by_content"] = has_distinct_events(log)
+        run.record["labels_end"] = self.config.forecast_task().cutoffs(log, self._further).end
+        with stage("intervals"):
+            run.intervals = _fitted_intervals(refit.training)
+        with stage("forecasting"):
+            _forecast_from_the_end(run, refit.training.queries)
 
 
 def _fitted_intervals(training: TrainingSet) -> Arrays:
@@ -101,16 +97,21 @@ def _fitted_intervals(training: TrainingSet) -> Arrays:
     return fit_intervals(examples)
 
 
-def _totals_and_coverage(holdout: LocalHoldout, ensemble: Ensemble, blend: Arrays) -> record.Record:
+def _totals_and_coverage(holdout: Holdout, ensemble: Ensemble, blend: Arrays) -> record.Record:
     """Return each cut-off's totals, the validation's last, and how many labels intervals cover."""
     totals = []
     for side in (holdout.training, holdout.validation):
-        predictions = ensemble.blended(blend, ensemble.members(side.features), side.features)
         times = side.queries.log.when
         for time in np.unique(times):
-            is_own = times == time
-            own = totals_of(predictions[is_own], side.queries.labels[is_own])
-            totals.append({"cutoff": as_date(int(time)), "users": int(is_own.sum()), **own})
+            places = rows_where(times == time)
+            # Where the queries are a sample, each stands for several users.
+            users = round(side.queries.log.arrays[USERS_PER_QUERY][places].sum())
+            places = places[:: len(places) // TOTALLED_USERS + 1].copy()
+            features = side.features.take(places)
+            predictions = ensemble.blended(blend, ensemble.members(features), features)
+            scale = users / len(places)
+            own = totals_of(scale * predictions, scale * side.queries.labels[places])
+            totals.append({"cutoff": as_date(int(time)), "users": users, **own})
 
     coverage = None
     validation = holdout.validation
@@ -166,6 +167,9 @@ def forecast(
         asked = ask(run, at, users)
         table = _table(run, asked, run.estimate(asked.features).blended)
     if out is not None:
+        if len(table):
+            what = run.config.forecast_task().forecast.in_words()
+            logger.info("Each forecast is %s, from %s.", what, as_date(asked.queries.log.end.when))
         write_table(table, out)
     return table
 
@@ -185,11 +189,15 @@ def ask(run: TrainedRun, at: Any = None, users: Any = None) -> QuerySet:
     task = run.config.forecast_task()
     history = run.history
     with history.lock:
+        if at is None:
+            require_no_stray_end(history.log.when, nanoseconds(task.forecast.horizon))
         time = _default_time(run) if at is None else parse_time(at, "--at", history.schema)
         counted = task.forecast.log
         further = {counted: history.further[counted].log} if counted else {}
         codes = None if users is None else _codes_of(run, users)
         queries = task.queries_at(history.log, further, time, codes)
+        if users is None and not len(queries):
+            raise InputError(f"--at: no user has an event to forecast from at {as_date(time)}.")
         warn_of(_doubts_about(run, time) + stale_logs(run.record, history, queries.table))
         return QuerySet(queries, history.features(queries.table))
 
@@ -204,18 +212,21 @@ def _doubts_about(run: TrainedRun, time: int) -> list[str]:
             f"The models have learnt from events up to {as_date(run.record['labels_end'])}, so "
             "a score of this earlier forecast would be too high. Use validation.periods for that."
         ]
-    days = (time - _default_time(run)) // UNITS["d"]
-    if days > 1:
+    horizon = nanoseconds(run.config.forecast_task().forecast.horizon)
+    if silence_before(time, run.log.when) > min(horizon // 2, 2 * UNITS["d"]):
         return [
-            f"The history ends {days:,} days before the cut-off, so every user seems to have been "
-            "silent since. Add the newer events with `observe`."
+            f"The history ends at {as_date(run.history.events.latest_time)}, so every user seems "
+            f"to have been silent since, until the cut-off at {as_date(time)}. Add any newer "
+            "events with `observe`, or name an earlier cut-off with --at."
         ]
     return []
 
 
 def _codes_of(run: TrainedRun, users: Any) -> Array:
     data = run.config.data
-    rows = [as_list(user) for user in ([users] if isinstance(users, str | int) else users)]
+    if isinstance(users, pd.DataFrame):
+        users = users[list(data.user)].to_numpy(object).tolist()
+    rows = [as_list(user) for user in ([users] if np.isscalar(users) else users)]
     if any(len(row) != len(data.user) for row in rows):
         raise InputError(f"users: each is a value for each of {', '.join(data.user)}.")
     if not rows:

@@ -19,12 +19,12 @@ from playhead.pipelines.fitting import QuerySet, TrainingSet
 from playhead.pipelines.history import History
 from playhead.pipelines.holdout import LocalHoldout, earlier_holdouts
 from playhead.pipelines.opening import open_for_training
-from playhead.pipelines.train import Refit, TestFile
+from playhead.pipelines.train import Backend, Refit, TestFile
 from playhead.tasks.task import Training
 from playhead.validation.shapes import Shape, shape_of
 
 
-class LocalBackend:
+class LocalBackend(Backend):
     """A `Backend` that holds the log and its features in memory. `holdout` is called first."""
 
     def __init__(self, config: Config) -> None:

@@ -32,7 +32,7 @@ def warnings_about(
         _against_baseline(metric, truth, predictions, constant),
         *(_loss_to(name, metric, truth, predictions, own) for name, own in baselines.items()),
         _too_few(metric, truth),
-        _too_good(metric, truth, predictions),
+        _too_good(config, truth, predictions),
         _only_for_a_contest(config),
         _biased(truth, predictions),
     ]
@@ -122,12 +122,14 @@ def _too_few(metric: str, truth: Truth) -> str | None:
     )
 
 
-def _too_good(metric: str, truth: Truth, predictions: Array) -> str | None:
+def _too_good(config: Config, truth: Truth, predictions: Array) -> str | None:
+    metric = str(config.metric)
+    remedy = "list under data.outcomes any column that is known only after the event"
+    if config.forecast:
+        remedy = "remove the features of any column that is filled in after its event"
     if METRICS[metric].for_classification and METRICS["auc"](truth, predictions).value > TOO_GOOD:
-        return (
-            f"An AUC above {TOO_GOOD} usually means leakage. See `playhead importance`, "
-            "and list under data.outcomes any column that is known only after the event."
-        )
+        problem = f"An AUC above {TOO_GOOD} usually means leakage"
+        return f"{problem}. See `playhead importance`, and {remedy}."
     return None
 
 

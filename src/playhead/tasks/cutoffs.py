@@ -8,9 +8,11 @@ import numpy as np
 from playhead.base.arrays import Array
 from playhead.base.errors import InputError
 from playhead.base.settings import UNITS, as_duration, longest_unit, nanoseconds
-from playhead.data.log import Activity
 
 DAY = UNITS["d"]
+RECENT_EVENTS = 100_000
+MOST_STRAYS = 3
+"""So many of the last events may be misdated or, if that is more, a thousandth of the recent."""
 LEAST_HISTORY = 0.5
 """The first cut-off has at least so many horizons of history."""
 
@@ -38,8 +40,14 @@ class Cutoffs:
     def within(cls, times: Array, counted_times: Array, horizon: str) -> Self:
         """`times` are the main log's, and `counted_times` those of the log whose events count."""
         length = nanoseconds(horizon)
+        require_no_stray_end(times, length)
         start = max(int(times.min()), int(counted_times.min()))
-        end = min(_end_of(times, length), _end_of(counted_times, length))
+        end = _end_of(times, length)
+        # A sparse log may just be in one of its pauses. After a longer silence, it has ended.
+        if counted_times is not times:
+            longest_pause = np.diff(np.unique(counted_times)).max(initial=0)
+            if end - counted_times.max() > longest_pause:
+                end = min(end, _end_of(counted_times, length))
         return cls(start, end, length)
 
     @property
@@ -68,7 +76,7 @@ class Cutoffs:
 
         They are half a horizon apart, or closer where the log is short.
         """
-        unit = longest_unit(self.horizon // 4)
+        unit = longest_unit(self.horizon)
         room = latest - self.start - int(LEAST_HISTORY * self.horizon)
         step = min(self.horizon // 2, room // max(count - 1, 1))
         step = max(unit, self.horizon // 8, step)
@@ -77,16 +85,36 @@ class Cutoffs:
         return [latest - step * back for back in reversed(range(count))]
 
 
+def require_no_stray_end(times: Array, horizon: int) -> None:
+    """Raise InputError if a few events come after a far longer silence than the log has had."""
+    first = max(0, len(times) - RECENT_EVENTS)
+    recent = np.sort(np.partition(times, first)[first:])
+    pauses = np.diff(recent)
+    strays = max(MOST_STRAYS, len(recent) // 1000)
+    if len(pauses) < 10 * strays:
+        return
+    place = len(pauses) - strays + int(pauses[-strays:].argmax())
+    if pauses[place] > max(3 * pauses[:-strays].max(), min(horizon // 4, 30 * DAY), DAY):
+        raise InputError(
+            f"data.time: nearly all events are up to {as_date(int(recent[place]))}, and a few as "
+            f"late as {as_date(int(recent[-1]))}. Every user would seem to have left. Mend or "
+            "remove those or, for a trained run, name the cut-off with --at."
+        )
+
+
+def silence_before(time: int, times: Array) -> int:
+    """Return how long before a time a log ends. With dates alone, it ends with its last day."""
+    last = int(times.max())
+    return time - (last + DAY if _has_dates_alone(times) else last)
+
+
+def _has_dates_alone(times: Array) -> bool:
+    return not (times[-RECENT_EVENTS:] % DAY).any()
+
+
 def _end_of(times: Array, horizon: int) -> int:
     """Return the end of a log's last whole day or, for a short horizon, of its last whole hour."""
     last = int(times.max())
-    rank = Activity.end_rank(len(times))
-    near_last = int(np.partition(times, rank)[rank])
-    if last - near_last > max(horizon, 30 * DAY):
-        raise InputError(
-            f"data.time: nearly all events are up to {as_date(near_last)}, and a few as late as "
-            f"{as_date(last)}. Every user would seem to have left. Mend or remove those."
-        )
-    if not (times % DAY).any():  # with dates alone, the last one stands for its whole day
+    if _has_dates_alone(times):
         return last + DAY
     return last - last % longest_unit(horizon)

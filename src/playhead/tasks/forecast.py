@@ -4,6 +4,7 @@ A query is a copy of the user's latest event before the cut-off, at the cut-off'
 the user's side tables, and each column's latest value.
 """
 
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import override
@@ -30,9 +31,11 @@ from playhead.validation.splits import Validation
 
 STOPPING_SHARE = 0.15
 LAST_PERIOD = "last period"
+"""An array that the queries' table has beyond the log's: the value over the horizon before."""
 HAS_EVENT = "has event"
-"""The queries' table has these two arrays beyond the log's own: the value over the horizon before
-the cut-off, and whether the horizon after it has an event."""
+"""Another: whether the query's horizon has an event."""
+USERS_PER_QUERY = "users per query"
+"""Another, in training: how many users a query of a sample stands for."""
 
 
 @dataclass(frozen=True)
@@ -50,7 +53,7 @@ class ForecastTask(Task):
         cutoffs = self.cutoffs(events.log, further)
         cutoffs.require_two_horizons()
         earlier = cutoffs.up_to(cutoffs.last - cutoffs.horizon, self.forecast.cutoffs)
-        queries = self._labelled(events.log, further, earlier, scored_at=cutoffs.last)
+        queries = self._labelled(events.log, further, earlier, [cutoffs.last])
         queries = replace(queries, visible=events.log.when < cutoffs.last)
         is_scored = queries.log.when == cutoffs.last
         validation = queries.take(rows_where(is_scored))
@@ -72,7 +75,7 @@ class ForecastTask(Task):
         else:
             own = rows_where(np.isin(log.users.codes, users))
             rows = own[self._latest_events(log.take(own), [time])[0]]
-        queries = self._queries(log, further, [time], [rows])
+        queries = self._queries(log, further, {time: rows})
         queries.table.arrays["target"][:] = np.nan
         return queries
 
@@ -113,24 +116,26 @@ class ForecastTask(Task):
             found = f"always {labels[0]:g}" if len(labels) else "always blank"
             raise InputError(
                 f"forecast: at the training cut-offs, the label is {found}. There is nothing to "
-                "learn. Check `value` and `where`, or change the horizon."
+                "learn. Check `value`, `where` and the horizon, in which m means minutes."
             )
         return Training(queries, [np.ones(len(queries.table), bool)] * len(self.models))
 
-    def _labelled(
-        self, log: Log, further: Logs, times: list[int], scored_at: int | None = None
-    ) -> Queries:
-        """Return the queries that have a label, at the training times and at one to score."""
-        all_times = times if scored_at is None else [*times, scored_at]
-        latest = self._latest_events(log, all_times)
-        most = self.forecast.most_queries
-        shares = [most / max(1, sum(map(len, latest[: len(times)])))] * len(times)
-        shares.append(most / max(1, len(latest[-1])))
+    def _labelled(self, log: Log, further: Logs, *sides: list[int]) -> Queries:
+        """Return the queries that have a label. Each side's cut-offs share `most_queries`."""
+        times = list(itertools.chain(*sides))
+        latest = dict(zip(times, self._latest_events(log, times), strict=True))
         hashes = log.vocabularies[log.data.user_column].hashes
-        for number, rows in enumerate(latest):
-            draws = uniform(hashes[log.users.codes[rows]], f"sample {self.seed} {number}")
-            latest[number] = rows[draws < shares[number]]
-        queries = self._queries(log, further, all_times, latest)
+        shares = {}
+        for side in sides:
+            share = self.forecast.most_queries / max(1, sum(len(latest[time]) for time in side))
+            for time in side:
+                rows = latest[time]
+                draws = uniform(hashes[log.users.codes[rows]], f"sample {self.seed} {time}")
+                latest[time] = rows[draws < share]
+                shares[time] = min(1, share)
+        queries = self._queries(log, further, latest)
+        sizes = [len(rows) for rows in latest.values()]
+        queries.table.arrays[USERS_PER_QUERY] = 1 / np.repeat(list(shares.values()), sizes)
         return queries.take(rows_where(queries.table.is_labelled))
 
     def _latest_events(self, log: Log, times: Sequence[int]) -> list[Array]:
@@ -142,7 +147,7 @@ class ForecastTask(Task):
         active = nanoseconds(self.forecast.active) if self.forecast.active else None
         ranks = np.full(log.users.size, -1)
         found = []
-        for time, start, end in zip(times, [0, *ends], ends, strict=False):
+        for time, start, end in zip(times, [0, *ends[:-1]], ends, strict=True):
             np.maximum.at(ranks, users[start:end], np.arange(start, end))
             rows = order[ranks[ranks >= 0]]
             if active:
@@ -150,22 +155,24 @@ class ForecastTask(Task):
             found.append(rows[has_user[rows]])
         return found
 
-    def _queries(self, log: Log, further: Logs, times: list[int], latest: list[Array]) -> Queries:
+    def _queries(self, log: Log, further: Logs, latest: dict[int, Array]) -> Queries:
+        """`latest` has, by cut-off, the events of which its queries are copies."""
         counted = self._counted(log, further)
         horizon = nanoseconds(self.forecast.horizon)
-        table = log.take(np.concatenate(latest))
+        table = log.take(np.concatenate(list(latest.values())))
+        times = np.repeat(list(latest), [len(rows) for rows in latest.values()])
         users = codes_in(counted, table) if self.forecast.log else table.users.codes
-        parts = []
-        for time, own in zip(times, np.split(users, np.cumsum([*map(len, latest)])), strict=False):
+        arrays = {name: np.empty(len(table)) for name in ("target", LAST_PERIOD, HAS_EVENT)}
+        for time in latest:
+            is_own = times == time
             previous, _ = self._values(counted, time - horizon, time)
             labels, counts = self._values(counted, time, time + horizon)
-            parts.append([labels[own], previous[own], counts[own] > 0])
-        lines = np.hstack(parts, dtype=np.float64)
-        arrays = dict(zip(("target", LAST_PERIOD, HAS_EVENT), lines, strict=True))
-        arrays["time"] = np.repeat(times, [*map(len, latest)])
+            arrays["target"][is_own] = labels[users[is_own]]
+            arrays[LAST_PERIOD][is_own] = previous[users[is_own]]
+            arrays[HAS_EVENT][is_own] = counts[users[is_own]] > 0
         facts = replace(log.facts, classes=["0", "1"] if self.forecast.is_chance else None)
-        table = replace(table, arrays=table.arrays | arrays, facts=facts)
-        return Queries.of(table, Ticks(table.when, table.when + horizon))
+        table = replace(table, arrays=table.arrays | arrays | {"time": times}, facts=facts)
+        return Queries.of(table, Ticks(times, times + horizon))
 
     def _values(self, log: Log, start: int, end: int) -> tuple[Array, Array]:
         """Return, by each user's code, the value and the number of events in [start, end)."""

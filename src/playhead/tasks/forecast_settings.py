@@ -1,5 +1,6 @@
 """The `forecast` section of a config."""
 
+import itertools
 import re
 from typing import Annotated
 
@@ -13,12 +14,19 @@ OF_EVENTS = ("any", "none", "count")
 OF_VALUES = re.compile(r"(?P<how>sum|mean|max)\s*\((?P<sql>.+)\)", re.IGNORECASE | re.DOTALL)
 
 
+def _closes_a_bracket_early(sql: str) -> bool:
+    unquoted = re.sub(r"'[^']*'|\"[^\"]*\"", "", sql)
+    depths = itertools.accumulate({"(": 1, ")": -1}.get(letter, 0) for letter in unquoted)
+    return any(depth < 0 for depth in depths)
+
+
 def _check_value(value: str) -> str:
     value = value.strip()
     if value.lower() in OF_EVENTS:
         return value.lower()
-    if not OF_VALUES.fullmatch(value):
-        raise ValueError("should be any, none, count, or sum, mean or max, as in sum(price).")
+    match = OF_VALUES.fullmatch(value)
+    if not match or _closes_a_bracket_early(match["sql"]):
+        raise ValueError("should be any, none, count, or one sum, mean or max, as in sum(a - b).")
     return value
 
 

@@ -61,7 +61,10 @@ def _further_line(log: FurtherSurvey) -> str:
     keys = [*roles.get("user", []), *as_list(roles.get("item", ())), *log.shared]
     by = f", matched by {_listed(keys)}" if keys else ""
     when = "the day after" if "lag" in roles else "its"
-    return f"Further log {log.name}{by}: each row counts whole from {when} {roles['time']} on."
+    line = f"Further log {log.name}{by}: each row counts whole from {when} {roles['time']} on."
+    if log.known_users is None:
+        return line
+    return f"{line} {log.known_users:.1%} of its rows have a user of the main log."
 
 
 def _validation_line(config: Config, reason: str) -> str:

@@ -5,7 +5,6 @@ import numpy as np
 from playhead.auto.recipes.auto_logs import log_candidates, own_candidates
 from playhead.auto.recipes.context import Candidate, RecipeContext
 from playhead.auto.recipes.screening import add_the_best
-from playhead.auto.survey.known import HINDSIGHT, LATER_DATE
 from playhead.auto.survey.profile import Profile
 from playhead.base.settings import UNITS, as_duration, longest_unit, nanoseconds
 from playhead.tasks.forecast_settings import Forecast
@@ -67,8 +66,7 @@ def _counted_events(context: RecipeContext, forecast: Forecast) -> dict[str, str
 def _columns_of_events(context: RecipeContext, of_user: set[str]) -> list[Profile]:
     """Return the columns that describe an event or its item. Here they are all history."""
     survey = context.survey
-    unusable = {name for name, why in survey.held_back.items() if why in (HINDSIGHT, LATER_DATE)}
-    unusable |= of_user | set(survey.left_out)
+    unusable = {*survey.held_back, *survey.left_out, *of_user}
     columns = [survey.profiles[name] for name in context.items] + survey.free
     columns += [column.profile for column in survey.columns if column.table]
     return [profile for profile in columns if profile.name not in unusable]

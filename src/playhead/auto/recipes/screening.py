@@ -7,6 +7,7 @@ rest of those.
 import itertools
 from collections import defaultdict
 from collections.abc import Iterable
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,7 +16,7 @@ from playhead.auto.recipes.context import Candidate, RecipeContext
 from playhead.base.arrays import Array, rows_where
 from playhead.base.errors import InputError
 from playhead.base.settings import parse
-from playhead.base.work import Stopwatch
+from playhead.base.work import Stopwatch, logger
 from playhead.data.ids import uniform
 from playhead.data.labels import LabelSummary
 from playhead.data.log import Log
@@ -61,13 +62,22 @@ def add_the_best(
         return
     try:
         chosen = _Screening(context, context.candidates).choose(len(of_logs))
-    except InputError:  # too few rows to choose on. Any other fault will show in training too.
+    except InputError as error:  # any other fault than too few rows shows in training too
+        logger.info("The log has too few rows to screen further features on. %s", error)
         chosen = of_logs[: MOST_FEATURES_OF_LOGS // 4]
     by_reason: dict[str, list[Entry]] = defaultdict(list)
     for candidate in chosen:
         by_reason[candidate.reason] += candidate.entries
     for reason, entries in by_reason.items():
         context.declare(merged(entries), reason)
+
+
+class _Narrowed(NamedTuple):
+    """A candidate without its worthless windows."""
+
+    candidate: Candidate
+    worth: Array
+    """That of each of its features."""
 
 
 class _Screening:
@@ -85,7 +95,11 @@ class _Screening:
         self._holdout = _holdout_with(context, entries)
 
         owners = np.array([feature.generator for feature in self._holdout.training.features.all])
-        worth = _worth_of_features(self._holdout)
+        # Where there are rows enough, some rank the candidates and the others judge the choice.
+        count = len(self._holdout.validation.features)
+        ranks = np.arange(count) % (count // EXPLAINED_ROWS + 1) == 0
+        self._judging_rows = rows_where(ranks if ranks.all() else ~ranks)
+        worth = _worth_of_features(self._holdout, rows_where(ranks))
         self._worth = [worth[np.isin(owners, paths)] for paths in self._paths]
         self._least_worth = LEAST_SHARE * worth[worth > 0].sum()
 
@@ -96,12 +110,12 @@ class _Screening:
         others = self._best(numbers, MOST_OTHER_FEATURES, self._least_worth)
         if others and not self._raise_the_score(others, beside=of_logs):
             others = []
-        return [self._narrowed(number)[0] for number in of_logs + others]
+        return [self._narrowed(number).candidate for number in of_logs + others]
 
     def _best(self, numbers: range, room: int, least_worth: float) -> list[int]:
         """Return the candidates that are worth most, as far as there is room for their features."""
         chosen = []
-        narrowed = {number: self._narrowed(number)[1] for number in numbers}
+        narrowed = {number: self._narrowed(number).worth for number in numbers}
         for number in sorted(numbers, key=lambda number: -narrowed[number].sum()):
             worth = narrowed[number]
             if worth.sum() > least_worth and len(worth) <= room:
@@ -109,38 +123,37 @@ class _Screening:
                 room -= len(worth)
         return sorted(chosen)
 
-    def _narrowed(self, number: int) -> tuple[Candidate, Array]:
-        """Return a candidate without its worthless windows, and the worth of its features."""
+    def _narrowed(self, number: int) -> _Narrowed:
         candidate = self._candidates[number]
         worth = self._worth[number]
         entry, *others = candidate.entries
         setting = "span" if "span" in entry else "rows"
         if others or not isinstance(entry.get(setting), list):
-            return candidate, worth
-        by_window = worth.reshape(len(entry[setting]), -1)
+            return _Narrowed(candidate, worth)
+        by_window = worth.reshape(len(entry[setting]), -1)  # as `aggregate` lays them out
         is_kept = by_window.sum(axis=1) > 0
         narrower = entry | {setting: list(itertools.compress(entry[setting], is_kept))}
-        return candidate._replace(entries=[narrower]), by_window[is_kept].ravel()
+        return _Narrowed(candidate._replace(entries=[narrower]), by_window[is_kept].ravel())
 
     def _raise_the_score(self, numbers: list[int], beside: list[int]) -> bool:
         def predictions(used: list[int]) -> Array:
             paths = [path for number in used for path in self._paths[number]]
-            return self._holdout.with_only(self._declared + paths).fit_and_predict()
+            holdout = self._holdout.with_only(self._declared + paths)
+            return holdout.fit_and_predict()[self._judging_rows]
 
         metric = str(self._holdout.config.metric)
-        truth = self._holdout.truth
+        truth = self._holdout.truth.take(self._judging_rows)
         gain = advantage(metric, truth, predictions(beside + numbers), predictions(beside))
         return bool(gain.value > STANDARD_ERRORS * gain.margin / Z)
 
 
-def _worth_of_features(holdout: LocalHoldout) -> Array:
+def _worth_of_features(holdout: LocalHoldout, rows: Array) -> Array:
     """Return how much the squared error on held-out rows would grow without each contribution.
 
     A feature that only tells the training period's days apart has a high gain, and no worth.
     """
     ensemble = fit_models(holdout.training, Stopwatch(quiet=True))
     features = holdout.validation.features
-    rows = np.arange(0, len(features), len(features) // EXPLAINED_ROWS + 1)
     parts = ensemble.config.models[0].explain(ensemble.loaded[0], features.take(rows))
     assert parts is not None
     errors = holdout.truth.labels[rows] - parts.sum(axis=1)

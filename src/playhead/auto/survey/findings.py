@@ -89,6 +89,8 @@ class FurtherSurvey(NamedTuple):
     """Its roles and its profiles. It has no labels, and all its columns are history."""
     shared: list[str]
     """The main log's known categories that it has too, beside the user and the item."""
+    known_users: float | None = None
+    """The share of its rows whose user the main log has, where one column names the user."""
 
 
 @dataclass

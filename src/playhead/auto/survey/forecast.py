@@ -12,10 +12,13 @@ from playhead.auto.survey.known import (
     LATER_DATE,
     MOST_CATEGORIES,
     NAMED,
+    NOT_SHOWN,
     assign_outcomes,
 )
+from playhead.auto.survey.profile import Profile
 from playhead.base.arrays import Array
 from playhead.base.errors import InputError
+from playhead.base.settings import UNITS, nanoseconds
 from playhead.data.derive import inputs_of, sql_of
 from playhead.data.joined import JoinedTable
 from playhead.data.log import Facts
@@ -46,8 +49,8 @@ def with_stand_in(table: Table, forecast: Forecast, decimal: str | None) -> Tabl
     return replace(table, names=[*table.names, STAND_IN], arrow=arrow)
 
 
-def settle_for_forecast(survey: Survey) -> None:
-    """Require users and times, and hold back the users' attributes that tell who has left."""
+def settle_for_forecast(survey: Survey, horizon: str) -> None:
+    """Require users and times, and hold back the columns that tell who has left."""
     for role in ("user", "time"):
         if role not in survey.roles:
             raise InputError(f"--forecast needs a column for the {role}. Name it with --{role}.")
@@ -73,11 +76,23 @@ def settle_for_forecast(survey: Survey) -> None:
             survey.columns.remove(column)
             survey.held_back[column.name] = HINDSIGHT
 
+    visit_length = min(UNITS["d"] // 2, nanoseconds(horizon) // 50)
+    is_final = survey.times >= latest[survey.user_codes] - visit_length
+    # Early events are hardly ever a user's last, so they would say nothing.
+    middle = np.quantile(survey.times[last_rows], 0.5, method="lower")
+    is_recent = (survey.user_codes > 0) & (survey.times >= middle)
+    for profile in survey.free:
+        is_doubtful = survey.held_back.get(profile.name) == NOT_SHOWN
+        if is_doubtful and _waits_for_a_next_event(profile, is_recent, is_final):
+            survey.held_back[profile.name] = HINDSIGHT
+
     # Every event is past when a forecast is made, so only hindsight makes a column an outcome.
     reasons = (HINDSIGHT, LATER_DATE, NAMED)
     survey.held_back = {name: why for name, why in survey.held_back.items() if why in reasons}
     survey.roles.pop("outcomes", None)
     assign_outcomes(survey)
+    if survey.held_back:
+        survey.reasons["outcomes"] += " A forecast gets no feature from them."
 
 
 def _tells_who_left(codes: Array, ranks: Array) -> bool:
@@ -90,3 +105,13 @@ def _tells_who_left(codes: Array, ranks: Array) -> bool:
     inside = totals / counts[is_large]
     outside = (ranks.sum() - totals) / (len(codes) - counts[is_large])
     return explained(codes, ranks) > MOST_EXPLAINED or (outside - inside).max() > MOST_SEPARATION
+
+
+def _waits_for_a_next_event(profile: Profile, is_recent: Array, is_final: Array) -> bool:
+    """Whether a value is common, but not in a user's last visit, so that it is written later."""
+    codes = profile.codes if profile.distinct <= MOST_CATEGORIES else profile.codes > 0
+    size = int(codes.max()) + 1
+    final = np.bincount(codes[is_recent & is_final], minlength=size)
+    others = np.bincount(codes[is_recent & ~is_final], minlength=size)
+    expected = others * final.sum() / max(1, others.sum())
+    return bool(((expected >= FEWEST_USERS) & (final <= expected / 20)).any())

@@ -10,7 +10,7 @@ from playhead.auto.survey.findings import Choices, FurtherSurvey, Survey
 from playhead.auto.survey.profile import Profile
 from playhead.base.arrays import Array
 from playhead.base.errors import InputError, nearest
-from playhead.base.settings import UNITS, as_list
+from playhead.base.settings import UNITS, as_list, nanoseconds
 from playhead.data.settings import NO_TARGET, FurtherLog, as_source, stem_of
 from playhead.data.sources import read_table
 
@@ -80,8 +80,11 @@ def survey_log(main: Survey, name: str, options: Mapping[str, Any]) -> FurtherSu
     if not has_key and "user" in main.roles and "user" not in options:
         _ask_for_user(main, own)
     assert own.times is not None
-    if _has_dates_alone(own.times) and not _has_dates_alone(main.times):
+    if _has_dates_alone(own.times) and not _is_asked_at_midnight(main):
         own.assign("lag", "1d", WHOLE_DAYS)
+    if len(users := own.roles.get("user", [])) == 1:
+        share = _overlap(own.profiles[users[0]], main.profiles[main.roles["user"][0]])
+        found = found._replace(known_users=share)
     return found
 
 
@@ -176,6 +179,13 @@ def _ask_for_user(main: Survey, own: Survey) -> None:
             f"--log {own.train.source}: no column is shown to hold the ids of {users.name}. "
             f"Name it, as in --log FILE,user={options[0].name}. If it has none, write FILE,user=."
         )
+
+
+def _is_asked_at_midnight(main: Survey) -> bool:
+    assert main.times is not None
+    if forecast := main.choices.forecast:
+        return nanoseconds(forecast.horizon) % UNITS["d"] == 0
+    return _has_dates_alone(main.times)
 
 
 def _has_dates_alone(times: Array) -> bool:

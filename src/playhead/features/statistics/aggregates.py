@@ -92,7 +92,8 @@ class Aggregate(ValueStatistic):
                         for label in labels
                         for how in hows
                     ]
-                    yield Part(names, partial(self._fill, hows, windows), key, uses)
+                    fill = partial(self._fill, hows, windows)
+                    yield Part(names, fill, key, uses, writes_by_read=True)
 
     @property
     def _takes_ids(self) -> bool:

@@ -21,9 +21,8 @@ from playhead.features.statistics.visits import VISITS, OfVisits, fold_visits
 from playhead.history.clocks import Clock
 
 OUTPUTS = ("alive", "any", "visits", "visit_value", "value")
-MOST_TIMES = 200
 FITTED_KEYS = 10_000
-FEWEST_KEYS = 5
+FEWEST_KEYS = 10
 NODES = 16
 """The mean over p is taken at so many of its quantiles."""
 PENALTY = 0.1
@@ -49,21 +48,21 @@ class BuyTillYouDie(OfVisits):
 
     The features are the chances that it is `alive` and that it makes `any` visit, the expected
     `visits`, a `visit_value`, and their product, `value`. Both models are fitted anew at each time
-    that is asked, on all the keys as they then stand. So it is for forecasts, with few cut-offs.
+    that is asked, on all the keys as they then stand. So it is for forecasts alone. A key with no
+    visit has blanks.
     """
 
     kind: str = "btyd"
     horizon: Duration
 
     splits_by_key: ClassVar[bool] = False
+    needs_cutoffs: ClassVar[bool] = True
 
     @override
     def check(self, data: Data, clock: Clock) -> None:
         super().check(data, clock)
         if len(self.keys) > 1:
             raise InputError("takes one key, such as the user.")
-        if clock.kind != "time" or data.has_target:
-            raise InputError("is for forecasts, since it fits a model at each time that is asked.")
 
     @override
     def parts(self, context: FeatureContext) -> Iterator[Part]:
@@ -79,10 +78,6 @@ class BuyTillYouDie(OfVisits):
         gap = nanoseconds(self.gap)
         folds = events.steps[events.steps >= 0]
         asked, starts = np.unique(view.own(view.ticks.events), return_index=True)
-        if len(asked) > MOST_TIMES:
-            problem = f"it is asked at {len(asked):,} times, and fits at most {MOST_TIMES} models"
-            raise InputError(f"{self.label}: {problem}. Use `visits`.")
-
         fold_ends = np.searchsorted(gather(view.ticks.events, folds), asked)
         keys = np.split(view.own(ids.codes), starts[1:])
         outs = np.split(out, starts[1:], axis=1)
@@ -188,7 +183,9 @@ def expected_values(fitted_on: Customers, customers: Customers) -> Array:
 
     s, q_less_1, gamma = _maximise(log_likelihood, 3)
     visits = np.where(customers.values > 0, customers.repeats + 1, 0)
-    return s * (gamma * unit + visits * customers.values) / (s * visits + q_less_1)
+    expected = s * (gamma * unit + visits * customers.values) / (s * visits + q_less_1)
+    # A few customers can put q so near 1 that the prior's mean is beyond anything seen.
+    return np.minimum(expected, np.maximum(fitted_on.values.max(), customers.values))
 
 
 def _maximise(log_likelihood: Callable[[Array], float], size: int) -> Array:

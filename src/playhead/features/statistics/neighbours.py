@@ -15,6 +15,7 @@ from playhead.features.generator import GENERATORS, Generator, Part
 from playhead.history.clocks import Clock
 
 OUTPUTS = ("by_items", "by_taste", "overlap", "after_last", "after_recent")
+BY_ITEMS, BY_TASTE, OVERLAP, AFTER_LAST, AFTER_RECENT = range(len(OUTPUTS))
 SHRINKAGE = 10
 """A correlation over n shared items counts for n / (n + SHRINKAGE) of itself."""
 LEAST_WEIGHT = 0.1
@@ -30,6 +31,16 @@ class Rings(NamedTuple):
     """How many each has had in all."""
     members: Array
     values: Array
+
+
+class Likeness(NamedTuple):
+    """How like the user a neighbour is."""
+
+    cosine: float
+    correlation: float
+    recent_share: float
+    other_mean: float
+    """The neighbour's mean value."""
 
 
 @GENERATORS.register
@@ -104,15 +115,15 @@ def _neighbours(
     by_item: Rings,
     out: Array,
 ) -> None:
-    # For each item of the user who is read: its place in their ring plus one. Otherwise 0.
-    places = np.zeros(len(by_item.counts), np.int32)
+    # For each item of the user who is read: how far back they took it, from 1 on. Otherwise 0.
+    backs = np.zeros(len(by_item.counts), np.int32)
     read = 0
     for step in steps:
         row = max(step, ~step)
         user = users[row]
         item = items[row]
         if step < 0:
-            _read(user, item, by_user, by_item, places, out[:, read])
+            _read(user, item, by_user, by_item, backs, out[:, read])
             read += 1
         elif user and item:  # a blank is nobody's neighbour
             _push(by_user, user, item, values[row])
@@ -133,18 +144,26 @@ def _size(rings: Rings, owner: int) -> int:
 
 
 @kernel
-def _read(user: int, item: int, by_user: Rings, by_item: Rings, places: Array, out: Array) -> None:
+def _place(rings: Rings, owner: int, back: int) -> int:
+    """Return the place of the member that came so many before the latest."""
+    return (rings.counts[owner] - 1 - back) % rings.members.shape[1]
+
+
+@kernel
+def _mean(rings: Rings, owner: int) -> float:
+    return rings.values[owner, : _size(rings, owner)].mean()
+
+
+@kernel
+def _read(user: int, item: int, by_user: Rings, by_item: Rings, backs: Array, out: Array) -> None:
     out[:] = np.nan
     size = _size(by_user, user)
     if not size:
         return
-    own_items = by_user.members[user, :size]
-    own_values = by_user.values[user, :size]
-    own_mean = own_values.mean()
-    last_place = (by_user.counts[user] - 1) % size
     for back in range(size - 1, -1, -1):  # of an item that is there twice, the latest stands
-        place = (last_place - back) % size
-        places[own_items[place]] = place + 1
+        backs[by_user.members[user, _place(by_user, user, back)]] = back + 1
+    own_mean = _mean(by_user, user)
+    is_counted = np.empty(size, np.bool_)
 
     neighbours = 0
     item_total = item_weight = taste_total = taste_weight = 0.0
@@ -153,42 +172,50 @@ def _read(user: int, item: int, by_user: Rings, by_item: Rings, places: Array, o
         other = by_item.members[item, k]
         if other == user:
             continue
-        other_size = _size(by_user, other)
-        other_items = by_user.members[other, :other_size]
-        other_values = by_user.values[other, :other_size]
-        other_mean = other_values.mean()
-        shared = 0
-        has_last = False
-        products = own_squares = other_squares = 0.0
-        for j in range(other_size):
-            place = places[other_items[j]] - 1
-            if place < 0:
-                continue
-            own_deviation = own_values[place] - own_mean
-            other_deviation = other_values[j] - other_mean
-            shared += 1
-            products += own_deviation * other_deviation
-            own_squares += own_deviation**2
-            other_squares += other_deviation**2
-            has_last |= place == last_place
-            after_recent += (1 - RECENT_DECAY) * RECENT_DECAY ** ((last_place - place) % size)
-
-        deviation = by_item.values[item, k] - other_mean
-        cosine = shared / np.sqrt(size * other_size)
-        correlation = products / np.sqrt(own_squares * other_squares + 1e-12)
-        correlation *= shared / (shared + SHRINKAGE)
+        likeness = _compare(user, own_mean, other, by_user, backs, is_counted)
+        deviation = by_item.values[item, k] - likeness.other_mean
         neighbours += 1
-        item_total += cosine**2 * deviation
-        item_weight += cosine**2
-        taste_total += correlation * deviation
-        taste_weight += abs(correlation)
-        overlap += cosine
-        after_last += has_last
+        item_total += likeness.cosine**2 * deviation
+        item_weight += likeness.cosine**2
+        taste_total += likeness.correlation * deviation
+        taste_weight += abs(likeness.correlation)
+        overlap += likeness.cosine
+        after_last += is_counted[0]
+        after_recent += likeness.recent_share
 
-    places[own_items] = 0
+    backs[by_user.members[user, :size]] = 0
     if neighbours:
-        out[0] = item_total / (item_weight + LEAST_WEIGHT**2)
-        out[1] = taste_total / (taste_weight + LEAST_WEIGHT)
-        out[2] = overlap / neighbours
-        out[3] = after_last / neighbours
-        out[4] = after_recent / neighbours
+        out[BY_ITEMS] = item_total / (item_weight + LEAST_WEIGHT**2)
+        out[BY_TASTE] = taste_total / (taste_weight + LEAST_WEIGHT)
+        out[OVERLAP] = overlap / neighbours
+        out[AFTER_LAST] = after_last / neighbours
+        out[AFTER_RECENT] = after_recent / neighbours
+
+
+@kernel
+def _compare(
+    user: int, own_mean: float, other: int, by_user: Rings, backs: Array, is_counted: Array
+) -> Likeness:
+    """Compare two users. `is_counted` gets the user's items that both have, the latest first."""
+    is_counted[:] = False
+    other_size = _size(by_user, other)
+    other_mean = _mean(by_user, other)
+    shared = 0
+    products = own_squares = other_squares = recent_share = 0.0
+    place = _place(by_user, other, 0) + 1
+    for _ in range(other_size):
+        place = place - 1 if place else other_size - 1
+        back = backs[by_user.members[other, place]] - 1
+        if back < 0 or is_counted[back]:
+            continue
+        is_counted[back] = True
+        own_deviation = by_user.values[user, _place(by_user, user, back)] - own_mean
+        other_deviation = by_user.values[other, place] - other_mean
+        shared += 1
+        products += own_deviation * other_deviation
+        own_squares += own_deviation**2
+        other_squares += other_deviation**2
+        recent_share += (1 - RECENT_DECAY) * RECENT_DECAY**back
+    cosine = shared / np.sqrt(len(is_counted) * other_size)
+    correlation = products / np.sqrt(own_squares * other_squares + 1e-12)
+    return Likeness(cosine, correlation * shared / (shared + SHRINKAGE), recent_share, other_mean)

@@ -29,6 +29,8 @@ VISITS = np.dtype(
 )
 OUTPUTS = ("visits", "tenure", "recency", "usual_gap", "irregularity", "overdue")
 VALUE_OUTPUTS = ("visit_value", "latest_visit_value")
+COUNT, TENURE, RECENCY, USUAL_GAP, IRREGULARITY, OVERDUE, VALUE, LATEST_VALUE, FIRST_RATE = range(9)
+"""The places of the features. Each half-life then adds two rates."""
 
 
 class OfVisits(ValueStatistic):
@@ -88,7 +90,8 @@ class Visits(OfVisits):
         events = self.events(view)
         half_lives = np.array([nanoseconds(half_life) / DAY for half_life in self.half_life])
         state = view.records(ids, "visits", VISITS)
-        decayed = view.state(ids, *[0] * (2 * len(half_lives) or 1), name="decayed visits")
+        zeros = [0] * max(1, 2 * len(half_lives))  # a state's lines cannot be empty
+        decayed = view.state(ids, *zeros, name="decayed visits")
         times = view.log.when
         gap = nanoseconds(self.gap)
         _visits(events.steps, ids.codes, times, events.values, gap, half_lives, state, decayed, out)
@@ -163,25 +166,25 @@ def _read(
 ) -> None:
     """`days` have passed since the latest visit began. `gap` is in days too."""
     out[:] = np.nan
-    out[0] = visits.count
+    out[COUNT] = visits.count
     if not visits.count:
         return
     tenure = max(now - visits.first_time, 0) / DAY
     recency = max(now - visits.latest_time, 0) / DAY
-    out[1] = tenure
-    out[2] = recency
+    out[TENURE] = tenure
+    out[RECENCY] = recency
     gap_count = visits.count - 1
     if gap_count:
         usual_gap = (visits.start - visits.first_time) / DAY / gap_count
-        out[3] = usual_gap
+        out[USUAL_GAP] = usual_gap
         if gap_count > 1:
-            out[4] = np.sqrt(max(visits.squared_gaps / gap_count / usual_gap**2 - 1, 0))
-        out[5] = recency / usual_gap
-    out[6] = visits.total / visits.count
-    out[7] = visits.latest_total
+            out[IRREGULARITY] = np.sqrt(max(visits.squared_gaps / gap_count / usual_gap**2 - 1, 0))
+        out[OVERDUE] = recency / usual_gap
+    out[VALUE] = visits.total / visits.count
+    out[LATEST_VALUE] = visits.latest_total
     for k, half_life in enumerate(half_lives):
         # The integral of the decay over the tenure. One gap more keeps a first visit's rate finite.
         observed = half_life / np.log(2) * (1 - 2.0 ** (-(tenure + gap) / half_life))
         scale = 2.0 ** (-days / half_life) / observed
-        out[8 + 2 * k] = sums[2 * k] * scale
-        out[9 + 2 * k] = sums[2 * k + 1] * scale
+        out[FIRST_RATE + 2 * k] = sums[2 * k] * scale
+        out[FIRST_RATE + 2 * k + 1] = sums[2 * k + 1] * scale

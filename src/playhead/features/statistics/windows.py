@@ -16,6 +16,7 @@ from playhead.base.paged import PagedArray
 from playhead.base.prefetch import AHEAD, prefetch
 from playhead.data.ids import Ids
 from playhead.features.context import Stream, View
+from playhead.features.output import transpose_rows
 from playhead.features.state import KeptStates
 from playhead.features.statistics import sliding
 from playhead.features.statistics.sliding import FOLD, STEP, Hows
@@ -71,7 +72,8 @@ def aggregate(
     codes, quantiles = zip(*map(parse_how, names), strict=True)
     hows = Hows.of(np.array(codes), np.array(quantiles))
     times = view.log.when
-    by_read = np.empty((len(view.rows), len(out)), np.float32)
+    is_by_read = out.T.flags.c_contiguous
+    by_read = out.T if is_by_read else np.empty(out.T.shape, np.float32)
     if windows.lengths == (ALL_ROWS,) and not hows.needs_ranks:
         # A summary of all history is a few numbers, so no value need be kept.
         state = view.state(ids, *sliding.EMPTY, name=f"summary for {names}")
@@ -83,7 +85,8 @@ def aggregate(
             kept = _exchange_kept_values(view, ids, groups, windows, f"{windows} for {names}")
         lengths = np.array(windows.lengths)
         sliding.run_windows(*kept[1:], *groups[1:], lengths, windows.is_by_time, hows, by_read)
-    _transpose(by_read, out)
+    if not is_by_read:
+        transpose_rows(by_read, np.arange(len(by_read), dtype=np.int32), out)
 
 
 def _group_by_key(stream: Stream, ids: Ids, times: Array) -> Groups:
@@ -159,15 +162,6 @@ def _sort_steps(
         sorted_step.value = values[row]
         sorted_step.read = reads if step < 0 else FOLD
         reads += step < 0
-
-
-@kernel
-def _transpose(by_read: Array, out: Array) -> None:
-    block = 512  # so many reads stay in the cache while each line is copied
-    for start in range(0, len(by_read), block):
-        for line in range(len(out)):
-            for read in range(start, min(start + block, len(by_read))):
-                out[line, read] = by_read[read, line]
 
 
 @kernel
