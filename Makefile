@@ -34,6 +34,7 @@ lowest: .venv/installed
 benchmark: .venv/installed
 	$(BIN)/python benchmarks/features.py
 	$(BIN)/python benchmarks/aggregates.py
+	$(BIN)/python benchmarks/forecast.py
 	$(BIN)/python benchmarks/everything.py
 	$(BIN)/python benchmarks/large.py
 	$(BIN)/python benchmarks/cluster.py

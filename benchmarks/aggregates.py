@@ -1,20 +1,23 @@
 """Sum, mean and max over three windows and four keys, from a Parquet file to a frame in its order.
 
 python benchmarks/aggregates.py [--rows N] [--tools playhead,polars,duckdb]
-    [--python PATH]
+    [--python PATH] [--lengths]
 
 Each tool runs in a process of its own, and that is what is timed. Featuretools and getML need an
-older Python, which `--python` names. They can bear only a small log.
+older Python, which `--python` names. They can bear only a small log. `--lengths` shows instead how
+Playhead's time depends on a window's length.
 """
 
 import argparse
 import sys
+import time
 
 from common import ROLES, header, measure, row, simulated
 
 KEYS = ["user_id", "media_id", "artist_id", "genre_id"]
 HOWS = ["sum", "mean", "max"]
 SPANS = [3600, 86400, 7 * 86400]
+LENGTHS = [10, 1000, 100_000]
 VALUE = "media_duration"
 TIME = ROLES["time"]
 
@@ -132,13 +135,33 @@ def contend(tool, path):
     print(sum(np.nansum(values[::1000], dtype=float) for values in TOOLS[tool](path)))
 
 
+def time_lengths(path):
+    """A genre has many events, so that even the longest windows fill."""
+    import playhead
+
+    def seconds(how, rows):
+        feature = {"kind": "aggregate", "of": VALUE, "keys": "genre_id", "how": how, "rows": rows}
+        started = time.perf_counter()
+        playhead.featurize({"data": ROLES | {"train": path}, "features": [feature]})
+        return time.perf_counter() - started
+
+    seconds("sum", 1)  # for the imports
+    header("aggregate", *(f"last {rows:,} rows" for rows in LENGTHS))
+    for how in ("sum", "max", "distinct", "median"):
+        row(how, *(seconds(how, rows) for rows in LENGTHS))
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", type=int, default=7_500_000)
     parser.add_argument("--tools", default="playhead,polars")
     parser.add_argument("--python", default=sys.executable)
+    parser.add_argument("--lengths", action="store_true")
     options = parser.parse_args()
     path = simulated(options.rows) / "train.parquet"
+    if options.lengths:
+        time_lengths(path)
+        return
     header("tool", "seconds", "ratio", "peak GiB", "checksum")
     first = None
     for tool in options.tools.split(","):

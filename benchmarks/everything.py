@@ -162,6 +162,8 @@ def generator_jobs(folder):
 
     jobs = {}
     for kind in GENERATORS:
+        if kind in ("btyd", "latest"):  # they need a forecast, and a further log
+            continue
         generator, *companions = example(kind)
         features = [generator | EFFORT.get(kind, {}), *companions]
         if kind == "pseudo_target":  # it learns from other features

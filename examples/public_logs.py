@@ -1,4 +1,4 @@
-"""`init`, `train` and `score` on six public tasks, with no edits.
+"""`init`, `train` and `score` on public tasks, with no edits.
 
     python examples/public_logs.py FOLDER OUT [--recipe deezer] [--tasks 30music,kuairand]
         [--plain] [--search MINUTES]
@@ -14,23 +14,39 @@ import time
 from pathlib import Path
 from typing import NamedTuple
 
+import pandas as pd
 from ruamel.yaml import YAML
+from sklearn.metrics import average_precision_score
 
 
 class Task(NamedTuple):
-    """The flags that `init` gets, and the files in the folder that has the task's name."""
+    """The flags that `init` gets, and the files in the folder of the task's log."""
 
     flags: str
     train: str = "train.csv.gz"
     test: str | None = "test.csv"
     answers: str = "answers.csv"
     """The labels of the test rows or, without a test file, whole rows to replay."""
+    metric: str | None = None
+    """The metric that the peers report, where that is not the run's own."""
+    scored: str | None = None
+    """A file that marks the replayed rows on which the peers report average precision."""
+
+
+def race_task(target, delay, metric=None):
+    logs = "--log f1/results.csv --log f1/qualifying.csv --log f1/standings.csv.gz"
+    roles = f"--target {target} --user driverId --time date --delay {delay}"
+    files = [f"{target}_{part}.csv" for part in ("train", "test", "answers")]
+    return Task(f"{roles} --join f1/drivers.csv {logs}", *files, metric=metric)
 
 
 KUAIRAND = Task(
     "--target long_view --user user_id --item video_id --time time_ms "
     "--join kuairand/users.csv.gz --join kuairand/videos.csv.gz"
 )
+CDNOW = "--user customer_id --time date --horizon 90d"
+RETAIL = "--user CustomerID --time InvoiceDate --horizon 30d"
+# What comes before a colon names the folder.
 TASKS = {
     "30music": Task("--target finished --user user_id --item song_id --time ts"),
     "kuairand": KUAIRAND,
@@ -46,6 +62,27 @@ TASKS = {
     ),
     "emi": Task(
         "--target Rating --user User --item Track --join emi/users.csv.gz --join emi/words.csv.gz"
+    ),
+    "movies": Task(
+        "--target rating --user userId --item movieId --time timestamp "
+        "--join movies/movies.csv --log movies/tags.csv"
+    ),
+    "fraud": Task(
+        "--target TX_FRAUD --user CUSTOMER_ID --item TERMINAL_ID --time TX_DATETIME "
+        "--known all --delay 7d",
+        train="train.parquet",
+        test=None,
+        answers="later.parquet",
+        scored="scored.csv.gz",
+    ),
+    "f1:dnf": race_task("dnf", "30d"),
+    "f1:top3": race_task("top3", "30d"),
+    "f1:position": race_task("position", "60d", metric="mae"),
+    "cdnow:any": Task(f"--forecast any {CDNOW}", test=None),
+    "cdnow:spend": Task(f"--forecast sum(dollar_value) {CDNOW}", test=None, metric="rmse"),
+    "retail:any": Task(f"--forecast any {RETAIL}", "train.parquet", test=None),
+    "retail:spend": Task(
+        f"--forecast sum(Quantity*UnitPrice) {RETAIL}", "train.parquet", test=None, metric="rmse"
     ),
 }
 
@@ -79,7 +116,7 @@ def search(folder, config, minutes):
 
 
 def run_path(task_name, options):
-    words = [task_name, "plain" if options.plain else options.recipe]
+    words = [*task_name.split(":"), "plain" if options.plain else options.recipe]
     if options.search:
         words.append("searched")
     return options.out.resolve() / "-".join(words)
@@ -88,13 +125,14 @@ def run_path(task_name, options):
 def train_and_score(name, options):
     """Take one task from its files to a scored run, and return the run's metrics."""
     task = TASKS[name]
+    log = name.split(":")[0]
     folder = options.folder
     run = run_path(name, options)
     config = run.with_suffix(".yaml")
 
-    arguments = [f"{name}/{task.train}"]
+    arguments = [f"{log}/{task.train}"]
     if task.test:
-        arguments += ["--test", f"{name}/{task.test}"]
+        arguments += ["--test", f"{log}/{task.test}"]
     arguments += task.flags.split()
     playhead(folder, "init", *arguments, "--recipe", options.recipe, "--out", config, "--force")
     if options.plain:
@@ -102,7 +140,30 @@ def train_and_score(name, options):
     if options.search:
         search(folder, config, options.search)
     playhead(folder, "train", config, "--out", run, "--force")
-    return json.loads(playhead(folder, "score", run, f"{name}/{task.answers}", "--json"))
+    if task.scored:
+        return score_marked_rows(folder.resolve() / log, task, run)
+    return json.loads(playhead(folder, "score", run, f"{log}/{task.answers}", "--json"))
+
+
+def score_marked_rows(folder, task, run):
+    """Replay all the answers, since they are history too, and score only the marked ones."""
+    replayed = run.with_suffix(".parquet")
+    playhead(folder, "replay", run, task.answers, "--out", replayed)
+    is_scored = pd.read_csv(folder / task.scored)["scored"] == 1
+    target = YAML(typ="safe").load(run.with_suffix(".yaml"))["data"]["target"]
+    labels = pd.read_parquet(folder / task.answers)[target]
+    predictions = pd.read_parquet(replayed)[target]
+    metrics = json.loads((run / "metrics.json").read_text())
+    metrics["scores"]["test"] = {
+        metrics["metric"]: average_precision_score(labels[is_scored], predictions[is_scored])
+    }
+    return metrics
+
+
+def format_score(metrics, metric, part):
+    score = f"{metrics['scores'][part][metric]:.4f}"
+    margin = metrics.get(f"{part}_margin") if metric == metrics["metric"] else None
+    return f"{score} ± {margin:.4f}" if margin else score
 
 
 def main():
@@ -123,11 +184,9 @@ def main():
         started = time.perf_counter()
         metrics = train_and_score(name, options)
         seconds = time.perf_counter() - started
-        scores = [
-            f"{metrics[part]:.4f} ± {metrics[f'{part}_margin']:.4f}"
-            for part in ("validation", "test")
-        ]
-        cells = [name, metrics["metric"], *scores, f"{seconds:.0f}"]
+        metric = TASKS[name].metric or metrics["metric"]
+        scores = [format_score(metrics, metric, part) for part in ("validation", "test")]
+        cells = [name, metric, *scores, f"{seconds:.0f}"]
         print(f"| {' | '.join(cells)} |", flush=True)
 
 

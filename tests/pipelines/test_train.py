@@ -70,7 +70,12 @@ def test_windows_count_back_from_validation_and_in_the_refit_from_the_end():
     config = {"data": data, "features": [], **sections}
     assert holdout_of(config).training.queries.rows.tolist() == [13, 14, 15, 16]
     opened = open_for_training(load_config(config))
-    assert opened.config.task().training(opened.events).queries.rows.tolist() == [14, 15, 16, 17]
+    assert opened.config.task().training(opened.events, {}).queries.rows.tolist() == [
+        14,
+        15,
+        16,
+        17,
+    ]
 
 
 def test_choosing_training_rows_leaves_history_whole(log):

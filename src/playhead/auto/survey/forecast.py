@@ -113,5 +113,5 @@ def _waits_for_a_next_event(profile: Profile, is_recent: Array, is_final: Array)
     size = int(codes.max()) + 1
     final = np.bincount(codes[is_recent & is_final], minlength=size)
     others = np.bincount(codes[is_recent & ~is_final], minlength=size)
-    expected = others * final.sum() / max(1, others.sum())
+    expected = others * final.sum() / max(1, int(others.sum()))
     return bool(((expected >= FEWEST_USERS) & (final <= expected / 20)).any())

@@ -240,6 +240,8 @@ def _noise_left(order: Array, positions: Array, means: _KeyMeans) -> _NoiseLeft:
     gap_weights = 1 / variance_of_gaps(1 / means.counts)
     observed = gap_weights * gaps**2
     expected = gap_weights * variance_of_gaps(means.noise)
+    if not expected.any():  # labels without noise give nothing to compare with
+        return _NoiseLeft(np.inf, 0.0)
     # Satterthwaite's degrees of freedom, halved because neighbouring gaps share their keys.
     freedom = expected.sum() ** 2 / np.square(expected).sum() / 2
     return _NoiseLeft(float(observed.sum() / expected.sum()), float(freedom))

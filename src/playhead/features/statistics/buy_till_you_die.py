@@ -55,6 +55,7 @@ class BuyTillYouDie(OfVisits):
     kind: str = "btyd"
     horizon: Duration
 
+    example: ClassVar[dict[str, object]] = {"keys": ["user"], "horizon": "1h"}
     splits_by_key: ClassVar[bool] = False
     needs_cutoffs: ClassVar[bool] = True
 
