@@ -322,6 +322,15 @@ def test_init_asks_which_of_a_further_logs_dates_and_ids_to_go_by(tmp_path):
     assert config.data.logs["tickets"].user == ("raised_by",)
 
 
+def test_with_rare_positives_auto_declares_the_time_since_one_whatever_screening_finds():
+    log = simulated(3000, users=100)
+    log["y"] = np.where(np.arange(len(log)) % 80 == 0, "fraud", "fine")
+    log.loc[:3, "y"] = None
+    features = playhead.init(log, "y", positive="fraud")["features"]
+    (since,) = [entry for entry in features if entry.get("name") == "since_positive"]
+    assert since["where"].endswith("'fraud'")
+
+
 def test_auto_finds_amounts_that_are_unusual_for_their_user():
     log = simulated(12_000, users=200)
     random = np.random.default_rng(0)

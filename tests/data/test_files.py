@@ -5,13 +5,12 @@ import shutil
 import numpy as np
 import pandas as pd
 import pytest
-from conftest import config_for, featurize
+from conftest import KINDS, config_for, featurize
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import playhead
 from playhead import InputError
-from playhead.features import GENERATORS
 from playhead.testing import CLOCKS, example, sample_log
 
 FEATURES = [
@@ -242,7 +241,7 @@ def test_a_degenerate_log_works_or_says_why_not(name, recipe):
 @given(
     rows=st.sampled_from([1, 2, 5, 30, 200]),
     damage=st.sampled_from([lambda f: f, *DEGENERATE.values()]),
-    kinds=st.lists(st.sampled_from(sorted(GENERATORS)), max_size=3, unique=True),
+    kinds=st.lists(st.sampled_from([*KINDS, "btyd"]), max_size=3, unique=True),
     clock=st.sampled_from(list(CLOCKS.values())),
     validation=st.sampled_from(
         [

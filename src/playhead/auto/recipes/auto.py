@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from playhead.auto.recipes.auto_candidates import main_candidates
+from playhead.auto.recipes.auto_candidates import main_candidates, rare_positives
 from playhead.auto.recipes.auto_keys import Keys, choose_keys
 from playhead.auto.recipes.auto_logs import log_candidates
 from playhead.auto.recipes.context import KeyLike, RecipeContext
@@ -158,6 +158,10 @@ def _add_recent_activity(context: RecipeContext, keys: Keys) -> None:
         narrower_keys += context.sessions[:1]
     add("", "since", keys=narrower_keys)
     add("", "since", keys=context.items)
+    # This is no candidate, since the part of the log that screening trains on has few positives.
+    if where := rare_positives(context):
+        owners = [context.user, *context.items]
+        add("Time since a rare positive.", "since", name="since_positive", where=where, keys=owners)
     reason = "The user's session: how far it has come, and how it is going."
     add(reason, "session", keys=[context.user])
     repeated = keys.repeated_items + keys.item_groups[:2] + keys.circumstances[:1]

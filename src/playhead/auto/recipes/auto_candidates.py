@@ -12,6 +12,7 @@ from playhead.auto.recipes.scales import past_delay
 from playhead.auto.recipes.values import common_values, is_value
 from playhead.auto.survey.known import most_telling
 from playhead.auto.survey.profile import Profile, words_of
+from playhead.data.labels import LabelSummary
 from playhead.features.generator import portable
 
 MOST_AMOUNTS = 6
@@ -140,13 +141,27 @@ def _filtered_events(context: RecipeContext, key: KeyLike) -> Iterator[Candidate
         for value in common_values(profile)
     ]
     if not context.is_regression:
-        target = context.survey.profiles[context.data.target]
-        filters += [is_value(target, value) for value in common_values(target)[-1:]]
+        filters.append(_is_rarer_class(context))
+    declared = rare_positives(context)
     for sql in filters:
         common = {"name": "of_a_kind", "where": sql, "keys": [key]}
         counts = {"kind": "aggregate", **common, "how": "count", "span": _label_spans(context, key)}
         yield Candidate("Events of one kind.", [counts])
-        yield Candidate("Events of one kind.", [{"kind": "since", **common}])
+        if sql != declared:
+            yield Candidate("Events of one kind.", [{"kind": "since", **common}])
+
+
+def rare_positives(context: RecipeContext) -> str | None:
+    """Return SQL for whether an event is a positive, if those are rare."""
+    are_rare = not context.is_regression and LabelSummary.of(context.log.target).has_rare_positives
+    return _is_rarer_class(context) if are_rare else None
+
+
+def _is_rarer_class(context: RecipeContext) -> str:
+    target = context.survey.profiles[context.data.target]
+    counts = np.bincount(target.codes)[1:]  # without the blanks
+    rarer = np.where(counts > 0, counts, np.inf).argmin(keepdims=True) + 1
+    return is_value(target, target.values.texts(rarer)[0])
 
 
 def _is_small(profile: Profile) -> bool:
