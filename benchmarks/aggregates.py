@@ -104,7 +104,7 @@ def with_getml(path):
         roles = {"join_key": KEYS, "time_stamp": [TIME]}
         queries = getml.DataFrame.from_pandas(log, "queries", roles | {"target": [ROLES["target"]]})
         events = getml.DataFrame.from_pandas(log, "events", roles | {"numerical": [VALUE]})
-        schema = getml.data.StarSchema(train=queries)
+        schema = getml.data.StarSchema(train=queries, alias="queries")
         for key in KEYS:
             for span in SPANS:
                 # Its horizon of one second keeps a row from seeing its own time.
@@ -129,7 +129,7 @@ OTHER_PYTHON = ("featuretools", "getml")
 
 
 def contend(tool, path):
-    """Print a checksum of a sample of the features, on which all the tools must agree."""
+    """Print a checksum of a sample of the features, on which all but getML must agree."""
     import numpy as np
 
     print(sum(np.nansum(values[::1000], dtype=float) for values in TOOLS[tool](path)))

@@ -14,6 +14,11 @@ from playhead.history.queries import Queries
 from playhead.testing import DATA, example, sample_log
 
 os.environ.setdefault("GOMP_SPINCOUNT", "3000")  # tests run side by side
+if (worker := os.environ.get("PYTEST_XDIST_WORKER")) and hasattr(os, "sched_setaffinity"):
+    # Each worker keeps to its share of the cores, since boosters that compete for one crawl.
+    cores = sorted(os.sched_getaffinity(0))
+    shares = min(len(cores), int(os.environ["PYTEST_XDIST_WORKER_COUNT"]))
+    os.sched_setaffinity(0, cores[int(worker.removeprefix("gw")) % shares :: shares])
 
 FEATURES = [
     {"kind": "columns", "names": ["duration", "flow"]},
