@@ -8,6 +8,7 @@ import pytest
 from conftest import FEATURES, TREES, cli, config_for
 
 import playhead
+from playhead.inspection.charts import format_number
 
 HOSTILE = "=<img src=x onerror=alert(1)>[bold red]\x1b[2J"
 """A spreadsheet formula, HTML, rich's markup and a terminal's control code, all in one name."""
@@ -119,3 +120,8 @@ def test_a_report_on_a_later_file_shows_that_file_throughout_and_changes_no_run(
     _, _, drift_chart = page.partition("Drift from")
     assert '<span>duration</span><span class="number">1.0000</span>' in drift_chart
     assert run.metrics["test"] == old_score
+
+
+def test_a_large_ticks_label_is_short_enough_for_the_margin():
+    values = [0.25, 1500, 800_000, -2_500_000, 3e9]
+    assert [format_number(value) for value in values] == ["0.25", "1,500", "800k", "-2.5M", "3B"]

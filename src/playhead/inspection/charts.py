@@ -111,7 +111,10 @@ class _Axis:
 
 
 def format_number(value: float) -> str:
-    """Return a tick's label: the number with thousands separators and no trailing zeros."""
+    """Return a tick's label, short enough for the margin: 1,500 stays, and 250,000 is 250k."""
+    for least, unit, suffix in ((1e9, 1e9, "B"), (1e6, 1e6, "M"), (1e4, 1e3, "k")):
+        if abs(value) >= least:
+            return f"{value / unit:,g}{suffix}"
     return f"{value:,g}"
 
 
