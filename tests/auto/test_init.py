@@ -326,9 +326,9 @@ def test_with_rare_positives_auto_declares_the_time_since_one_whatever_screening
     log = simulated(3000, users=100)
     log["y"] = np.where(np.arange(len(log)) % 80 == 0, "fraud", "fine")
     log.loc[:3, "y"] = None
-    features = playhead.init(log, "y", positive="fraud")["features"]
-    (since,) = [entry for entry in features if entry.get("name") == "since_positive"]
-    assert since["where"].endswith("'fraud'")
+    features = playhead.init(log, "y", positive="fraud").features
+    (since,) = [generator for generator in features if generator.name == "since_positive"]
+    assert since.where.endswith("'fraud'")
 
 
 def test_auto_finds_amounts_that_are_unusual_for_their_user():
