@@ -6,7 +6,7 @@ from typing import Annotated
 
 from pydantic import AfterValidator, Field
 
-from playhead.base.settings import Duration, Settings
+from playhead.base.settings import UNITS, Duration, Settings, nanoseconds
 from playhead.data.derive import FILTER, VALUE
 from playhead.data.settings import Need
 
@@ -83,6 +83,10 @@ class Forecast(Settings):
             for path, column in columns.items()
             if column
         ]
+
+    def visit_gap(self) -> int:
+        """Return how far apart, in nanoseconds, the events of one visit may be."""
+        return min(12 * UNITS["h"], nanoseconds(self.horizon) // 50)
 
     def in_words(self) -> str:
         """Return what is forecast, such as "the chance of no event in the next 90d"."""

@@ -141,7 +141,7 @@ def _filtered_events(context: RecipeContext, key: KeyLike) -> Iterator[Candidate
         for value in common_values(profile)
     ]
     if not context.is_regression:
-        filters.append(_is_rarer_class(context))
+        filters.append(_rarer_class_filter(context))
     declared = rare_positives(context)
     for sql in filters:
         common = {"name": "of_a_kind", "where": sql, "keys": [key]}
@@ -154,10 +154,10 @@ def _filtered_events(context: RecipeContext, key: KeyLike) -> Iterator[Candidate
 def rare_positives(context: RecipeContext) -> str | None:
     """Return SQL for whether an event is a positive, if those are rare."""
     are_rare = not context.is_regression and LabelSummary.of(context.log.target).has_rare_positives
-    return _is_rarer_class(context) if are_rare else None
+    return _rarer_class_filter(context) if are_rare else None
 
 
-def _is_rarer_class(context: RecipeContext) -> str:
+def _rarer_class_filter(context: RecipeContext) -> str:
     target = context.survey.profiles[context.data.target]
     counts = np.bincount(target.codes)[1:]  # without the blanks
     rarer = np.where(counts > 0, counts, np.inf).argmin(keepdims=True) + 1

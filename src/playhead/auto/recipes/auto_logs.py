@@ -48,7 +48,7 @@ def log_candidates(context: RecipeContext) -> Iterator[Candidate]:
         taken = {*hops, *(log.survey.train.find(name) for name in log.shared)}
         columns = [profile for profile in log.survey.free if profile.name not in taken]
         numbers = _numbers(context, log, columns)
-        ids = [profile for profile in columns if profile.kind == "id" and profile.distinct > 10]
+        ids = _varied_ids(columns)
         for key in keys:
             yield from _statistics(log, key, numbers, ids)
         if log.survey.roles.keys() >= {"user", "item"} and not context.forecast:
@@ -59,9 +59,13 @@ def log_candidates(context: RecipeContext) -> Iterator[Candidate]:
 def own_candidates(context: RecipeContext, columns: list[Profile]) -> Iterator[Candidate]:
     """Yield the same statistics by user, for these columns of a forecast's main log."""
     log = FurtherSurvey(name="", source=None, survey=context.survey, shared=[])
-    ids = [profile for profile in columns if profile.kind == "id" and profile.distinct > 10]
     key = _Key(context.user, context.survey.user_codes)
-    return _statistics(log, key, _numbers(context, log, columns), ids)
+    return _statistics(log, key, _numbers(context, log, columns), _varied_ids(columns))
+
+
+def _varied_ids(columns: list[Profile]) -> list[Profile]:
+    """Return the ids with values enough for a count of distinct ones to say something."""
+    return [profile for profile in columns if profile.kind == "id" and profile.distinct > 10]
 
 
 def _statistics(

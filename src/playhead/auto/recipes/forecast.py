@@ -12,7 +12,6 @@ from playhead.tasks.forecast_settings import Forecast
 HALF_LIVES = (0.25, 1, 3, 10)
 """In horizons."""
 LONGEST_HALF_LIFE = 3650 * UNITS["d"]
-LONGEST_GAP = 12 * UNITS["h"]
 TREES = {"num_leaves": 8, "learning_rate": 0.08}
 NET = {"epochs": 3}
 """With longer training, a net learns to tell the cut-offs apart."""
@@ -30,7 +29,7 @@ def auto_forecast(context: RecipeContext) -> None:
     add("Days since each date.", "age", names=dates)
 
     horizon = nanoseconds(forecast.horizon)
-    visits = {"keys": [context.user], "gap": _rounded(min(LONGEST_GAP, horizon // 50))}
+    visits = {"keys": [context.user], "gap": _rounded(forecast.visit_gap())}
     counted = visits | _counted_events(context, forecast)
     half_lives = [_rounded(min(LONGEST_HALF_LIFE, int(horizon * times))) for times in HALF_LIVES]
     half_lives = list(dict.fromkeys(half_lives))

@@ -97,9 +97,9 @@ class _Screening:
         owners = np.array([feature.generator for feature in self._holdout.training.features.all])
         # Where there are rows enough, some rank the candidates and the others judge the choice.
         count = len(self._holdout.validation.features)
-        ranks = np.arange(count) % (count // EXPLAINED_ROWS + 1) == 0
-        self._judging_rows = rows_where(ranks if ranks.all() else ~ranks)
-        worth = _worth_of_features(self._holdout, rows_where(ranks))
+        is_ranking_row = np.arange(count) % (count // EXPLAINED_ROWS + 1) == 0
+        self._judging_rows = rows_where(is_ranking_row if is_ranking_row.all() else ~is_ranking_row)
+        worth = _worth_of_features(self._holdout, rows_where(is_ranking_row))
         self._worth = [worth[np.isin(owners, paths)] for paths in self._paths]
         self._least_worth = LEAST_SHARE * worth[worth > 0].sum()
 

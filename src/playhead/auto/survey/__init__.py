@@ -49,7 +49,7 @@ def survey(train: Any, test: Any, sides: Sequence[Any], choices: Choices, form: 
     known.check_named_columns(findings)
     known.assign_outcomes(findings)
     if choices.forecast:
-        forecast.settle_for_forecast(findings, choices.forecast.horizon)
+        forecast.settle_for_forecast(findings, choices.forecast)
     return findings
 
 
@@ -95,6 +95,6 @@ def survey_of(data: Data, used: set[str], settings: Forecast | None) -> Survey:
     if data.time:
         timing.read_times(findings, data.formats.get(data.time))
     if settings:
-        forecast.settle_for_forecast(findings, settings.horizon)
+        forecast.settle_for_forecast(findings, settings)
     findings.logs = [further.survey_declared_log(findings, *log) for log in data.logs.items()]
     return findings

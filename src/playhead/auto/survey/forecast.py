@@ -18,7 +18,6 @@ from playhead.auto.survey.known import (
 from playhead.auto.survey.profile import Profile
 from playhead.base.arrays import Array
 from playhead.base.errors import InputError
-from playhead.base.settings import UNITS, nanoseconds
 from playhead.data.derive import inputs_of, sql_of
 from playhead.data.joined import JoinedTable
 from playhead.data.log import Facts
@@ -49,7 +48,7 @@ def with_stand_in(table: Table, forecast: Forecast, decimal: str | None) -> Tabl
     return replace(table, names=[*table.names, STAND_IN], arrow=arrow)
 
 
-def settle_for_forecast(survey: Survey, horizon: str) -> None:
+def settle_for_forecast(survey: Survey, forecast: Forecast) -> None:
     """Require users and times, and hold back the columns that tell who has left."""
     for role in ("user", "time"):
         if role not in survey.roles:
@@ -76,8 +75,7 @@ def settle_for_forecast(survey: Survey, horizon: str) -> None:
             survey.columns.remove(column)
             survey.held_back[column.name] = HINDSIGHT
 
-    visit_length = min(UNITS["d"] // 2, nanoseconds(horizon) // 50)
-    is_final = survey.times >= latest[survey.user_codes] - visit_length
+    is_final = survey.times >= latest[survey.user_codes] - forecast.visit_gap()
     # Early events are hardly ever a user's last, so they would say nothing.
     middle = np.quantile(survey.times[last_rows], 0.5, method="lower")
     is_recent = (survey.user_codes > 0) & (survey.times >= middle)
