@@ -84,7 +84,16 @@ def aggregate(
         if isinstance(view.context.states, KeptStates):
             kept = _exchange_kept_values(view, ids, groups, windows, f"{windows} for {names}")
         lengths = np.array(windows.lengths)
-        sliding.run_windows(*kept[1:], *groups[1:], lengths, windows.is_by_time, hows, by_read)
+        sliding.run_windows(
+            kept.starts,
+            kept.steps,
+            groups.starts,
+            groups.steps,
+            lengths,
+            windows.is_by_time,
+            hows,
+            by_read,
+        )
     if not is_by_read:
         transpose_rows(by_read, np.arange(len(by_read), dtype=np.int32), out)
 
